@@ -1,0 +1,1 @@
+"""Synthetic tasks: the episode contract and the prior that draws them."""

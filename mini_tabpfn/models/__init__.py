@@ -1,0 +1,1 @@
+"""The networks, and the distributions that they predict."""

@@ -1,0 +1,1 @@
+"""Users' tables: reading files, and the column schema that is fixed at fit."""

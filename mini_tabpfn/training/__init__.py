@@ -1,0 +1,1 @@
+"""Pretraining: losses, optimiser, loop and checkpoints."""
