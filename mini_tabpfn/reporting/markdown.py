@@ -1,0 +1,71 @@
+"""Builds a run folder's report.md. All text is escaped, so no caller has to remember to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from mini_tabpfn.reporting.plots import panels
+from mini_tabpfn.reporting.text import as_text, is_numeric, show_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# An underscore within a word is not markup, and keys such as n_tasks read better without a slash.
+MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def escape(value: object) -> str:
+    return MARKUP.sub(r"\\\g<0>", as_text(value))
+
+
+def markdown_table(frame: pd.DataFrame) -> str:
+    rules = ["--:" if is_numeric(column) else "---" for _, column in frame.items()]
+    rows = [map(escape, row) for row in frame.itertuples(index=False)]
+    lines = [map(escape, frame.columns), rules, *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+class Report:
+    """Add blocks in reading order, then `save`."""
+
+    def __init__(self, folder: Path, title: str) -> None:
+        self.folder = folder
+        self.blocks = [f"# {escape(title)}"]
+
+    def heading(self, title: str) -> None:
+        self.blocks.append(f"## {escape(title)}")
+
+    def text(self, paragraph: str) -> None:
+        self.blocks.append(escape(paragraph))
+
+    def bullets(self, lines: Iterable[str]) -> None:
+        self.blocks.append("\n".join(f"- {escape(line)}" for line in lines))
+
+    def code(self, text: str) -> None:
+        self.blocks.append("\n".join(f"    {as_text(line)}" for line in text.splitlines()))
+
+    def table(self, frame: pd.DataFrame, title: str | None = None, show: bool = False) -> None:
+        """Add a frame without its index. With `show`, print it in the terminal as well."""
+        if title:
+            self.blocks.append(f"### {escape(title)}")
+        self.blocks.append(markdown_table(frame))
+        if show:
+            show_table(frame, title)
+
+    def plot(
+        self, name: str, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
+    ) -> AbstractContextManager[list[Axes]]:
+        """Add NAME.png, drawn in the block: `with report.plot("loss") as (axes,): ...`."""
+        self.blocks.append(f"![{name}]({name}.png)")
+        return panels(self.folder / f"{name}.png", count, columns, size)
+
+    def save(self) -> Path:
+        path = self.folder / "report.md"
+        path.write_text("\n\n".join(self.blocks) + "\n", encoding="utf-8")
+        return path

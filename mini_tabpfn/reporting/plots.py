@@ -1,0 +1,76 @@
+"""One plot style. Matplotlib is imported on the first plot, and its global state is left alone."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#999933"]
+GREY = "#888888"
+CJK_FONTS = ["Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei"]
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a column may be called $x$
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#E8E8E8",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.markersize": 4,
+}
+
+
+@contextmanager
+def panels(
+    path: Path, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
+) -> Iterator[list[Axes]]:
+    """Yield `count` axes, each of `size` inches, and save them as a PNG when the block ends."""
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.font_manager import get_font_names
+
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    style = STYLE | {
+        "font.family": ["DejaVu Sans", *sorted(set(CJK_FONTS) & set(get_font_names()))],
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still hold the text
+        figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+        axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+        yield axes
+        for axis in (axis for panel in axes for axis in (panel.xaxis, panel.yaxis)):
+            if axis.get_scale() == "log":  # its own labels are formulas, which are switched off
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
+        figure.savefig(path, dpi=110)
+
+
+def heat_map(axes: Axes, values: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
+    """Draw a frame as coloured cells, darker for larger, each with its number or its label."""
+    numbers = values.to_numpy(dtype=float)
+    image = axes.imshow(numbers, cmap="Blues", aspect="auto")
+    for (row, column), number in np.ndenumerate(numbers):
+        if np.isfinite(number):
+            text = f"{number:.3g}" if labels is None else str(labels.iat[row, column])
+            colour = "white" if image.norm(number) > 0.6 else "black"
+            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
+    axes.set_xticks(range(values.shape[1]), map(str, values.columns), rotation=30, ha="right")
+    axes.set_yticks(range(values.shape[0]), map(str, values.index))
+    axes.set(xlabel=values.columns.name, ylabel=values.index.name)
+    axes.grid(False)

@@ -1,0 +1,53 @@
+"""Tables and lines for the terminal. Nothing printed here is read as markup or a control code."""
+
+import math
+import re
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+UNWRAPPED_WIDTH = 10_000
+
+
+def as_text(value: object) -> str:
+    """One line for any cell: about four digits of a float, and nothing for a gap."""
+    if value is None or value is pd.NA:
+        return ""
+    if isinstance(value, float | np.floating):
+        if math.isnan(value):
+            return ""
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return CONTROL_CODES.sub(" ", str(value))
+
+
+def is_numeric(column: pd.Series) -> bool:
+    """Whether a column is set flush right."""
+    return all(isinstance(cell, int | float | np.number) for cell in column.dropna())
+
+
+def show_table(frame: pd.DataFrame, title: str | None = None) -> None:
+    """Print a frame without its index. In a pipe or a log, a row is never wrapped."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, column in frame.items():
+        justify_right = is_numeric(column)
+        table.add_column(
+            Text(as_text(name)), justify="right" if justify_right else "left", overflow="fold"
+        )
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(as_text(cell)) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = UNWRAPPED_WIDTH
+    if title:
+        console.print(Text(f"\n{as_text(title)}", style="bold"))
+    console.print(table)
+
+
+def say(line: str) -> None:
+    """Print one line that may hold a user's text."""
+    print(as_text(line), flush=True)
