@@ -1,0 +1,94 @@
+"""`mtp COMMAND [key=value ...] [-m]`: parse the flags, then run one job or a sweep.
+
+Nothing heavy is imported before a command needs it, so help and completion are instant.
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from mini_tabpfn.errors import UserError
+
+COMMANDS = {
+    "sample": "draw tasks from a prior, save them and show what they look like",
+    "train": "pretrain a model on a prior",
+    "eval-heldout": "score a run on unseen tasks of its own prior, beside baselines",
+    "eval-ood": "score a run on priors shifted along named axes",
+    "eval-real": "score a run on real tables, beside baselines",
+    "predict": "predict the rows of a file from a labelled file",
+    "compare": "pick the best model for one table, and test it once",
+    "report": "tables and plots across runs and sweeps",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; settings are written key=value, see `mtp --help`")
+
+
+def make_parser() -> Parser:
+    parser = Parser(
+        prog="mtp",
+        usage="mtp COMMAND [key=value ...] [-m]",
+        description="commands:\n"
+        + "\n".join(f"  {name:14}{job}" for name, job in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+    )
+    flag = parser.add_argument
+    flag("command", nargs="?", help=argparse.SUPPRESS)
+    flag("overrides", nargs="*", help=argparse.SUPPRESS)
+    flag("-h", "--help", action="store_true", help="show this, or a command's keys and defaults")
+    flag("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+    flag("--finish", action="store_true", help="run what the same sweep left undone last time")
+    flag("-c", "--cfg", nargs="?", choices=["job"], const="job", help="show the config and stop")
+    flag("-cd", "--config-dir", type=Path, metavar="DIR", help="your YAML files, searched first")
+    flag("--version", action="store_true", help="show the version")
+    return parser
+
+
+def dispatch(arguments: Sequence[str]) -> None:
+    parser = make_parser()
+    flags = parser.parse_intermixed_args(arguments)
+    if flags.version:
+        from importlib.metadata import version
+
+        print(f"mini-tabpfn {version('mini-tabpfn')}")
+    elif flags.command is None:
+        parser.print_help()
+    elif flags.command not in COMMANDS:
+        raise UserError(f"unknown command {flags.command!r}; choose from {', '.join(COMMANDS)}")
+    else:
+        from mini_tabpfn.cli.compose import Composer
+        from mini_tabpfn.cli.jobs import launch
+
+        composer = Composer(flags.command, flags.config_dir)
+        if flags.help:
+            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n\n{composer.help()}")
+        elif flags.cfg:
+            print(composer.show(flags.overrides), end="")
+        else:
+            launch(composer, flags.overrides, flags.multirun, flags.finish)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 2 for a user's mistake, 1 for training that diverged, 130 if interrupted."""
+    try:
+        dispatch(sys.argv[1:] if arguments is None else arguments)
+    except UserError as error:
+        return stop(f"error: {error}", 2)
+    except FloatingPointError as error:
+        return stop(f"error: {error}", 1)
+    except KeyboardInterrupt as interrupt:
+        return stop(str(interrupt) or "interrupted", 130)
+    return 0
+
+
+def stop(message: str, status: int) -> int:
+    if os.environ.get("RANK", "0") == "0":  # under torchrun every rank has the same news
+        line = "".join(letter if letter.isprintable() else " " for letter in message)
+        print(f"mtp: {line}", file=sys.stderr)
+    return status
