@@ -1,0 +1,27 @@
+"""The network's size and its stack of layers. Free of torch, so that Hydra can load it at once."""
+
+from dataclasses import dataclass, field
+
+from mini_tabpfn.errors import UserError
+
+LAYER_KINDS = ("column", "ridge", "attention")
+
+
+@dataclass
+class ModelConfig:
+    """`model=plain` and `model=ridge` are this one network with different `layers`."""
+
+    name: str = "ridge"
+    width: int = 64
+    """The size dial: the width of a column's tokens. A row's tokens are half as wide."""
+    layers: list[str] = field(
+        default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention"]
+    )
+
+    def __post_init__(self) -> None:
+        if self.width < 8 or self.width % 2:
+            raise UserError(f"model.width is {self.width}: choose an even number from 8 up.")
+        if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
+            raise UserError(
+                f"model.layers is {list(self.layers)}: list one or more of {', '.join(LAYER_KINDS)}."
+            )
