@@ -1,0 +1,3 @@
+indicator:
+  weight: 0.22
+  share: [0.08, 1.1]

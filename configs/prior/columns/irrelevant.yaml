@@ -1,0 +1,3 @@
+irrelevant:
+  weight: 0.15
+  share: [0.1, 0.9]

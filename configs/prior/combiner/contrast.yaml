@@ -1,0 +1,2 @@
+contrast:
+  weight: 0.1

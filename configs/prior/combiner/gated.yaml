@@ -1,0 +1,2 @@
+gated:
+  weight: 0.06

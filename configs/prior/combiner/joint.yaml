@@ -1,0 +1,2 @@
+joint:
+  weight: 0.5

@@ -1,0 +1,2 @@
+maximum:
+  weight: 0.03

@@ -1,0 +1,2 @@
+multiplied:
+  weight: 0.05

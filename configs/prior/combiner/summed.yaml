@@ -1,0 +1,2 @@
+summed:
+  weight: 0.03

@@ -1,0 +1,2 @@
+constant:
+  weight: 0.03

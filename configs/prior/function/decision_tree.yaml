@@ -1,0 +1,3 @@
+decision_tree:
+  weight: 0.05
+  depth: [2, 6]

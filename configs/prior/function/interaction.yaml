@@ -1,0 +1,3 @@
+interaction:
+  weight: 0.02
+  pairs: [1, 5]

@@ -1,0 +1,2 @@
+linear:
+  weight: 0.2

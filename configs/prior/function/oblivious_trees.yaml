@@ -1,0 +1,4 @@
+oblivious_trees:
+  weight: 0.07
+  trees: [1, 12]
+  depth: [1, 4]

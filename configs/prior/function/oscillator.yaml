@@ -1,0 +1,3 @@
+oscillator:
+  weight: 0.005
+  frequency: [4, 16]

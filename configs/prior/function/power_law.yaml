@@ -1,0 +1,2 @@
+power_law:
+  weight: 0.035

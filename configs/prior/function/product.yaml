@@ -1,0 +1,2 @@
+product:
+  weight: 0.03

@@ -1,0 +1,3 @@
+quadratic:
+  weight: 0.03
+  rank: [1, 6]

@@ -1,0 +1,3 @@
+sinusoid:
+  weight: 0.02
+  frequency: [0.7, 2.5]

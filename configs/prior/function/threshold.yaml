@@ -1,0 +1,3 @@
+threshold:
+  weight: 0.03
+  steps: [1, 12]

@@ -1,0 +1,2 @@
+chain:
+  weight: 0.1

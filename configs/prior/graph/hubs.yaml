@@ -1,0 +1,2 @@
+hubs:
+  weight: 0.1

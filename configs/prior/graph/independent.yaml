@@ -1,0 +1,2 @@
+independent:
+  weight: 0.15

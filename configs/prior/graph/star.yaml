@@ -1,0 +1,2 @@
+star:
+  weight: 0.15

@@ -1,0 +1,3 @@
+cause:
+  weight: 0.22
+  clusters: [1, 3]

@@ -1,0 +1,2 @@
+gaussian_linear:
+  weight: 1.0

@@ -1,0 +1,2 @@
+latent:
+  weight: 0.26

@@ -1,0 +1,2 @@
+observed:
+  weight: 0.4

@@ -1,0 +1,2 @@
+parents:
+  weight: 0.07

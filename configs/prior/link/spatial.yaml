@@ -1,0 +1,3 @@
+spatial:
+  weight: 0.03
+  places: [4, 24]

@@ -1,0 +1,2 @@
+gaussian:
+  weight: 0.5

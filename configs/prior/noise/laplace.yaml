@@ -1,0 +1,2 @@
+laplace:
+  weight: 0.15

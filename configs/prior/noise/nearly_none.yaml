@@ -1,0 +1,3 @@
+nearly_none:
+  weight: 0.03
+  factor: 0.05

@@ -1,0 +1,2 @@
+bursts:
+  weight: 0.08

@@ -1,0 +1,3 @@
+grid:
+  weight: 0.07
+  levels: [2, 8]

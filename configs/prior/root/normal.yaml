@@ -1,0 +1,2 @@
+normal:
+  weight: 0.2

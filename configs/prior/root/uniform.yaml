@@ -1,0 +1,2 @@
+uniform:
+  weight: 0.13

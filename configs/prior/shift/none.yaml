@@ -1,0 +1,2 @@
+none:
+  weight: 0.97

@@ -1,0 +1,4 @@
+counts:
+  weight: 0.025
+  kind: regression
+  mean: [1, 50]

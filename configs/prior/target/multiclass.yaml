@@ -1,0 +1,3 @@
+multiclass:
+  weight: 0.19
+  kind: multiclass

@@ -1,0 +1,3 @@
+ordered:
+  weight: 0.08
+  kind: multiclass

@@ -1,0 +1,3 @@
+regression:
+  weight: 0.22
+  kind: regression
