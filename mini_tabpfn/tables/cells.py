@@ -6,6 +6,7 @@ column is looked at once.
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -18,7 +19,10 @@ RawColumn = pd.Series | np.ndarray
 
 GAP_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
-ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
+# Dates with one meaning: the year comes first, or the month has a name.
+CLEAR_DATE = re.compile(
+    r"\d{4}(-\d\d$|[-/.]\d\d?[-/.]\d)|(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{4}"
+)
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
@@ -51,9 +55,14 @@ class Distinct:
         return np.bincount(self.codes, minlength=len(self.words) + 1)[:-1]
 
 
+def tidy(value: object) -> str:
+    """Text without the differences that cannot be seen."""
+    return unicodedata.normalize("NFC", str(value).strip())
+
+
 def canonical(value: object) -> str:
     """One spelling for all forms of a value, and the empty word for a gap."""
-    word = str(value.total_seconds() if isinstance(value, timedelta) else value).strip()
+    word = tidy(value.total_seconds() if isinstance(value, timedelta) else value)
     if word.lower() in GAP_WORDS:
         return ""
     number = as_number(word)
@@ -76,11 +85,11 @@ def as_numbers(words: list[str]) -> Floats:
 
 
 def as_seconds(words: list[str]) -> Floats:
-    """Seconds since 1970 for ISO 8601 dates, the one spelling with one meaning; else NaN."""
-    dates = [word if ISO_DATE.match(word) else None for word in words]
+    """Seconds since 1970 for the words that are clear dates, and NaN for the others."""
+    dates = [word if CLEAR_DATE.match(word) else None for word in words]
     if not any(dates):
         return np.full(len(words), np.nan)
-    return seconds(pd.to_datetime(dates, format="ISO8601", errors="coerce", utc=True))
+    return seconds(pd.to_datetime(dates, format="mixed", errors="coerce", utc=True))
 
 
 def seconds(times: RawColumn | pd.Index) -> Floats:

@@ -5,7 +5,8 @@ Scaling is left to the models. The schema is plain data, so storing it runs no c
 """
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -34,11 +35,24 @@ MAX_CELLS = 100_000_000
 # Text is an identifier if it has this many levels, and nearly as many levels as cells.
 IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 10, 0.95
 # A column holds numbers (or dates) if this share of its distinct values do.
-READABLE_SHARE = 0.9
+READABLE_SHARE = 0.8
 
 
 class StrayTextWarning(UserWarning):
     """A column of numbers or dates also holds text, which counts as a gap."""
+
+
+@contextmanager
+def refusing_stray_text() -> Iterator[None]:
+    """For commands, where a warning would scroll away and a file is easy to mend."""
+    try:
+        with warnings.catch_warnings(action="error", category=StrayTextWarning):
+            yield
+    except StrayTextWarning as stray:
+        raise UserError(
+            f"{stray}; mend that cell, name its text in read.gaps=[...] if it means a gap, "
+            "or list the column in categorical=[...]"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -64,7 +78,7 @@ class Column:
             if mostly_readable(numbers := as_seconds(words)):
                 return cls._of_numbers(name, "date", distinct.spread(numbers))
         constant = not words or counts[0] == len(column)
-        if constant or len(words) >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * counts.sum()):
+        if constant or is_identifier(len(words), counts.sum()):
             return cls(name, "unused")
         ranked = sorted(zip(-counts, words, strict=True))
         return cls(name, "nominal", levels=tuple(word for _, word in ranked))
@@ -83,7 +97,8 @@ class Column:
     def encode(self, column: RawColumn) -> Floats:
         if self.kind == "unused":
             return np.full(len(column), np.nan)
-        if self.kind != "nominal" and (numbers := native_numbers(column)) is not None:
+        native_kind = "date" if column.dtype.kind == "M" else "number"
+        if self.kind == native_kind and (numbers := native_numbers(column)) is not None:
             return numbers
         distinct = Distinct.of(column)
         if self.kind == "nominal":
@@ -147,6 +162,10 @@ class Schema:
         if stored["version"] != SCHEMA_VERSION:
             raise UserError("the saved schema is of another format version; fit the model again")
         return cls(tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in stored["columns"]))
+
+
+def is_identifier(n_levels: int, n_cells: int) -> bool:
+    return n_levels >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * n_cells)
 
 
 def mostly_readable(numbers: Floats) -> bool:

@@ -1,0 +1,110 @@
+"""Tables from files, with numbers and dates as such, and labels as they were typed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.tables.cells import as_number
+from mini_tabpfn.tables.files import read_cells
+from mini_tabpfn.tables.notation import interpret, without_gaps
+from mini_tabpfn.tables.options import ReadOptions
+from mini_tabpfn.tables.schema import Schema, check_size, is_identifier, mostly_readable
+
+MAX_NUMBERED_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows that have a target. `y` holds labels as typed, or float64 for regression."""
+
+    x: pd.DataFrame
+    y: pd.Series
+    classify: bool
+    unlabelled: int  # rows left out for an empty target
+
+
+class Reader:
+    """Reads the files of one command, so that a short file can follow a long one's notation."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self.options = self.notation = options
+
+    def labelled(
+        self,
+        path: Path,
+        target: str,
+        kind: str = "auto",
+        categorical: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        wanted: Sequence[str] = (),
+    ) -> Labelled:
+        """Every named column but those to `ignore` is a feature. The `wanted` ones must exist."""
+        parts, labels, numbers, unlabelled = [], [], [], 0
+        verbatim = [*categorical, target] if kind == "classification" else categorical
+        for cells in read_cells(path, [target, *categorical, *ignore, *wanted], self.options):
+            typed = without_gaps(cells[target], self.options)
+            keep = typed.notna().to_numpy()
+            unlabelled += int((~keep).sum())
+            values = self._values(cells.drop(columns=["", *ignore], errors="ignore"), verbatim)
+            labels.append(typed[keep])
+            numbers.append(values.pop(target)[keep])
+            parts.append(values[keep])
+            check_size(sum(map(len, parts)), values.shape[1])
+        x, y = pd.concat(parts, ignore_index=True), pd.concat(labels, ignore_index=True)
+        if y.empty:
+            raise UserError(f"column {target!r} of {path} is empty; give a file that has labels")
+        if x.columns.empty:
+            raise UserError(f"{path} has no column besides {target!r}; add some to predict it from")
+        amounts = _amounts(pd.concat(numbers, ignore_index=True), target, kind)
+        if amounts is None:
+            return Labelled(x, _one_type(y).rename(target), True, unlabelled)
+        return Labelled(x, pd.Series(amounts, name=target), False, unlabelled)
+
+    def new_rows(self, path: Path, schema: Schema) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """Chunk by chunk: the cells as typed, and the schema's columns, matched by name."""
+        used = [column.name for column in schema.columns if column.kind != "unused"]
+        nominal = [column.name for column in schema.columns if column.kind == "nominal"]
+        for cells in read_cells(path, used, self.options):
+            values = self._values(cells[used], nominal)
+            yield cells.reset_index(drop=True), values.reindex(columns=schema.names)
+
+    def _values(self, cells: pd.DataFrame, verbatim: Sequence[str]) -> pd.DataFrame:
+        table, self.notation = interpret(cells, verbatim, self.options, self.notation)
+        return table
+
+
+def _amounts(values: pd.Series, target: str, kind: str) -> np.ndarray | None:
+    """The target as numbers, or None if it holds classes."""
+    if kind == "classification":
+        return None
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    numbers = np.array([as_number(str(value)) for value in distinct.tolist()])
+    odd = ~np.isfinite(numbers)
+    if kind == "auto" and not np.isinf(numbers).any():
+        if odd.any() and not mostly_readable(numbers):
+            if not is_identifier(len(distinct), len(values)):
+                return None
+        elif not odd.any() and _are_classes(numbers, len(values)):
+            return None
+    if odd.any():
+        raise UserError(
+            f"the target {target!r} holds {str(distinct[odd.argmax()])!r}, which is no finite "
+            "number; mend it, or add kind=classification if the values are labels"
+        )
+    return numbers[codes]
+
+
+def _are_classes(numbers: np.ndarray, n_rows: int) -> bool:
+    """A few whole numbers that repeat are codes, not amounts."""
+    few = 2 <= len(numbers) <= min(MAX_NUMBERED_CLASSES, max(2, n_rows // 3), n_rows - 1)
+    return few and bool((numbers % 1 == 0).all())
+
+
+def _one_type(labels: pd.Series) -> pd.Series:
+    """A workbook may mix numbers with text, which cannot be sorted into classes."""
+    labels = labels.infer_objects()
+    return labels if labels.dtype.kind in "biu" else labels.map(str)
