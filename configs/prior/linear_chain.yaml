@@ -15,7 +15,7 @@ defaults:
 name: linear_chain
 features: [2, 8]
 context_rows: [32, 128]
-query_rows: [32, 32]
+query_rows: [64, 64]
 classes: [3, 5]
 nodes: null
 hidden: [0.0, 0.0]

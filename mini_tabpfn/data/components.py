@@ -4,7 +4,7 @@ Its keyword-only parameters are the settings in its YAML file. So there is no li
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -51,15 +51,22 @@ def available(axis: str) -> dict[str, Callable[..., Any]]:
     }
 
 
+def check_names(axis: str, names: Iterable[str]) -> None:
+    if axis not in MODULES:
+        raise UserError(f"the prior has no axis {axis!r}: choose from {', '.join(MODULES)}.")
+    known = available(axis)
+    for name in set(names) - known.keys():
+        raise UserError(f"prior/{axis} has no component {name!r}: choose from {', '.join(known)}.")
+
+
 def bind_axes(config: PriorConfig) -> dict[str, Mixture]:
     """Check every axis of the config, and bind each component to its settings."""
     return {axis: _bind_axis(axis, getattr(config, axis)) for axis in MODULES}
 
 
 def _bind_axis(axis: str, entries: dict[str, dict[str, Any]]) -> Mixture:
+    check_names(axis, entries)
     known = available(axis)
-    for name in entries.keys() - known.keys():
-        raise UserError(f"prior/{axis} has no component {name!r}: choose from {', '.join(known)}.")
     components, weights = {}, []
     for name in filter(entries.__contains__, known):  # the config's order must not change tasks
         key, settings = f"prior.{axis}.{name}", dict(entries[name])
@@ -74,7 +81,7 @@ def _bind_axis(axis: str, entries: dict[str, dict[str, Any]]) -> Mixture:
     if not weights and axis not in FREELY_COMBINED:
         raise UserError(f"prior/{axis} is empty: give one of its components a weight above 0.")
     sums = list(accumulate(weights))
-    return Mixture(components, weights, [part / sums[-1] for part in sums])
+    return Mixture(components, list(components), weights, [part / sums[-1] for part in sums])
 
 
 def _check_kind(key: str, kind: object, classes: object) -> None:

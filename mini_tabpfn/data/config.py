@@ -5,10 +5,13 @@ configs/prior holds every number. This module loads without numpy, so that help 
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from yaml import safe_load
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.paths import CONFIGS
 
 PRIOR_VERSION = 1  # raised whenever the same config and seeds would give other tasks
 
@@ -80,6 +83,22 @@ class PriorConfig:
         for key in CHANCES:
             check_number(f"prior.{key}", getattr(self, key), most=1)
         bind_axes(self)
+
+    def only(self, axis: str, *names: str) -> Self:
+        """A copy with just these components on an axis, as `prior/AXIS=[NAMES]` gives.
+
+        Components that this prior already has keep their settings.
+        """
+        from mini_tabpfn.data.components import check_names
+
+        check_names(axis, names)
+        entries: Axis = {}
+        for name in names:
+            own = getattr(self, axis).get(name)
+            file = CONFIGS / "prior" / axis / f"{name}.yaml"
+            entries |= {name: own} if own and own["weight"] else safe_load(file.read_text())
+        changes: dict[str, Any] = {axis: entries}
+        return replace(self, **changes)
 
 
 def _within(value: object, least: float, most: float) -> bool:

@@ -31,11 +31,12 @@ class Mixture:
     """The components of one axis, with their settings bound."""
 
     components: dict[str, Callable[..., Any]]
+    names: list[str]
     weights: list[float]
     bounds: list[float]  # the cumulative shares of the weights
 
     def at(self, position: float) -> str:
-        return list(self.components)[bisect(self.bounds, position)]
+        return self.names[bisect(self.bounds, position)]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Draw:
 
     def apply_each(self, axis: str, *arguments: object) -> None:
         """Call each component of the axis with the chance that its weight gives."""
-        for name, weight in zip(self.axes[axis].components, self.axes[axis].weights, strict=True):
+        for name, weight in zip(self.axes[axis].names, self.axes[axis].weights, strict=True):
             if self.chance(weight):
                 self.pick(axis, name)(self, *arguments)
 
@@ -127,9 +128,15 @@ class Draw:
 
     def standardize(self, x_DN: Array) -> Array:
         """Mean 0 and variance 1 on the calibration rows."""
-        x_DN = x_DN - np.add.reduce(self.calibration(x_DN), -1, keepdims=True) / self.n_calibration
-        centred = self.calibration(x_DN)
-        x_DN /= np.sqrt(np.vecdot(centred, centred) / self.n_calibration + 1e-8)[..., None]
+        size = self.n_calibration
+        if x_DN.size == x_DN.shape[-1]:  # one variable: Python's numbers are faster than arrays
+            x_DN = x_DN - float(np.add.reduce(x_DN[..., :size], None)) / size
+            centred = x_DN[..., :size]
+            x_DN *= (float(np.vdot(centred, centred)) / size + 1e-8) ** -0.5
+        else:
+            x_DN = x_DN - np.add.reduce(x_DN[:, :size], 1, keepdims=True) / size
+            centred = x_DN[:, :size]
+            x_DN /= np.sqrt(np.vecdot(centred, centred) / size + 1e-8)[:, None]
         return x_DN.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=x_DN)
 
     def quantile(self, x_N: Array, levels: Array | float) -> Array:

@@ -29,6 +29,8 @@ def _mix(draw: Draw, hidden_HN: Array, width: int) -> Array:
 
 def linear(draw: Draw, x_DN: Array, width: int) -> Array:
     """Weighted sums, with weights of unit length."""
+    if len(x_DN) == 1:
+        return np.copysign(1, draw.normal(width, 1)) * x_DN
     weight_WD = draw.normal(width, len(x_DN)) * draw.importance(len(x_DN))
     return np.dot(weight_WD / np.sqrt(np.vecdot(weight_WD, weight_WD) + 1e-20)[:, None], x_DN)
 

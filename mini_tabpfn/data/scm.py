@@ -53,12 +53,11 @@ def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> Ta
     nodes: list[Array] = []
     for own_parents in parents[:-1]:
         if own_parents:
-            value_WN = _effect(draw, [nodes[parent] for parent in own_parents], width)
+            signal_WN = _effect(draw, [nodes[parent] for parent in own_parents], width)
             scale = noise_scale * np.exp(0.5 * draw.normal(width, 1)) if width > 1 else noise_scale
-            value_WN += scale * draw.noise(draw, value_WN)
+            nodes.append((signal_WN + scale * draw.noise(draw, signal_WN)) / (1 + scale**2) ** 0.5)
         else:
-            value_WN = root(draw, width)
-        nodes.append(draw.standardize(value_WN))
+            nodes.append(draw.standardize(root(draw, width)))
 
     # The values of a node tend to be shown or hidden together, so whole nodes can go unseen.
     node_L = np.arange(n_nodes).repeat(width)
@@ -74,5 +73,5 @@ def _effect(draw: Draw, causes: list[Array], width: int) -> Array:
     if len(x_DN) > 1:
         x_DN = x_DN[draw.rng.permutation(len(x_DN))]
     if draw.chance(draw.config.linear_edges):
-        return linear(draw, x_DN, width)
+        return draw.standardize(linear(draw, x_DN, width))
     return mechanism(draw, x_DN, width)
