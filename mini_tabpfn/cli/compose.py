@@ -129,7 +129,9 @@ class Composer:
         first_line = str(error).strip().splitlines()[0].rstrip(".")
         if isinstance(error, MissingConfigException) and error.options:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            return f"unknown {group} {name!r}; choose from {', '.join(error.options)}"
+            return f"unknown {group} {name!r}; choose from {', '.join(error.options)}" + (
+                ", or install the joblib or slurm extra" if group == "hydra/launcher" else ""
+            )
         if isinstance(error, OverrideParseException):
             return f"cannot read {error.override!r}; write key=value, or key=[a,b] for a list"
         if isinstance(error, MissingMandatoryValue):

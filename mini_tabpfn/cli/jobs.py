@@ -16,6 +16,7 @@ from pathlib import Path
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, env_override
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
@@ -23,6 +24,7 @@ from mini_tabpfn.cli.compose import Composer, command_module
 from mini_tabpfn.cli.run_folder import RunFolder, list_runs
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.training.config import available_cores
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
 
 
 def left_undone(jobs: Sequence[Job], signature: str) -> list[Job]:
-    """The unfinished jobs of the latest sweep over the same grid. Training goes on from its save."""
+    """The unfinished jobs of the latest sweep over this grid. Training goes on from its save."""
     runs_dir = jobs[0].config.runs_dir
     runs = [run for run in list_runs(runs_dir) if (run.sweep_id or "").endswith(signature)]
     if not runs:
@@ -89,13 +91,25 @@ def left_undone(jobs: Sequence[Job], signature: str) -> list[Job]:
 
 
 def run_sweep(composer: Composer, composed: DictConfig, jobs: list[Job]) -> None:
+    # submitit keeps its logs in a hidden folder there.
+    composed.hydra.sweep.dir = str(jobs[0].config.runs_dir).replace("${", r"\${")
+    at_once = len(jobs)
+    share = {}
+    if composed.hydra.launcher._target_.endswith("LocalLauncher"):
+        # submitit's local mode starts all that it is given; joblib shares the cores by itself.
+        at_once = min(at_once, available_cores())
+        share["OMP_NUM_THREADS"] = str(available_cores() // at_once)
     launcher = Plugins.instance().instantiate_launcher(
         hydra_context=HydraContext(composer.loader, Callbacks(composed)),
         task_function=partial(run_numbered_job, jobs),
         config=composed,
     )
-    for result in launcher.launch([[] for _ in jobs], initial_job_idx=0):
-        _ = result.return_value  # raises what the job raised
+    results: list[JobReturn] = []
+    with env_override(share):
+        for first in range(0, len(jobs), at_once):
+            results += launcher.launch([[] for _ in jobs[first : first + at_once]], first)
+    for result in results:
+        _ = result.return_value  # raises what the job raised, after the others have run
 
 
 def run_numbered_job(jobs: list[Job], _: DictConfig) -> None:

@@ -23,6 +23,7 @@ from typing import Any, Self
 from mini_tabpfn.cli import provenance
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.tables.writing import inert
 
 FORMAT_VERSION = 1
 
@@ -89,10 +90,7 @@ class RunFolder:
         """Keep the checkpoint file that this command uses, and record its hash."""
         held = self.path / "checkpoints" / name
         held.parent.mkdir(exist_ok=True)
-        try:
-            os.link(checkpoint.resolve(), held)
-        except OSError:  # another file system, or one without hard links
-            shutil.copyfile(checkpoint, held)
+        link_or_copy(checkpoint, held)
         facts = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(held)}
         self.record(checkpoint=facts, checkpoints=[*self.manifest.get("checkpoints", []), facts])
         return held
@@ -179,6 +177,13 @@ def new_folder(runs_dir: Path, name: str) -> Path:
     return path
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source.resolve(), target)
+    except OSError:  # another file system, or one without hard links
+        shutil.copyfile(source, target)
+
+
 def plain(value: Any) -> Any:
     """Dataclasses, paths and NumPy numbers as JSON has them."""
 
@@ -188,11 +193,6 @@ def plain(value: Any) -> Any:
         return item.tolist() if hasattr(item, "tolist") else asdict(item)
 
     return json.loads(json.dumps(value, default=convert))
-
-
-def inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def sha256(path: Path) -> str:

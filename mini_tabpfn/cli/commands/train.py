@@ -1,0 +1,143 @@
+"""`mtp train`: set up the trainer, and keep the run folder up to date as it goes."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mini_tabpfn.cli.run_folder import RunFolder
+from mini_tabpfn.cli.schema import CommandConfig
+from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.training.config import Machine, Recipe
+
+if TYPE_CHECKING:
+    from mini_tabpfn.training.checkpoint import Checkpoint
+    from mini_tabpfn.training.trainer import Monitor, Progress, Trainer
+
+
+@dataclass(kw_only=True)
+class Config(Machine, Recipe, CommandConfig):
+    """train.minutes=M  train for M minutes; the manifest records the steps that this came to
+    train.steps=N    train for N steps; if both are given, this one counts
+    resume=RUN       go on from a run's last.pt with its settings, in a new folder
+    threads=N        cores to use; on a CPU the weights do not depend on it
+    """
+
+    resume: Path | None = None
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise UserError("tensorboard=true needs TensorBoard; run `pip install tensorboard`")
+
+
+def run(config: Config, folder: RunFolder) -> None:
+    from mini_tabpfn.cli.resume import inherit
+    from mini_tabpfn.reporting.training import write_training_report
+    from mini_tabpfn.training.trainer import Trainer
+
+    config, checkpoint = settle(config, folder.manifest["overrides"])
+    saves, commit = folder.path / "checkpoints", folder.manifest["source_commit"]
+    saves.mkdir()
+    trainer = Trainer(config, config, checkpoint, saves, monitors(config), commit)
+    if config.resume:
+        inherit(config.resume, folder, trainer.progress)
+    weights = sum(parameter.numel() for parameter in trainer.network.parameters())
+    folder.record(
+        seeds=config.seed,
+        prior_version=PRIOR_VERSION,
+        device=str(trainer.device),
+        threads=trainer.threads,
+        ranks=trainer.tasks.ranks,
+        n_weights=weights,
+    )
+    print(
+        f"Training {config.model.name} ({weights:,} weights) on prior {config.prior.name}: "
+        f"device {trainer.device}, threads {trainer.threads}, ranks {trainer.tasks.ranks}",
+        flush=True,
+    )
+    try:
+        train(trainer, config, folder)
+    except KeyboardInterrupt:
+        if (saves / "last.pt").exists():
+            raise KeyboardInterrupt(f"interrupted; go on with resume={folder.path}") from None
+        raise
+    finally:
+        record_progress(trainer, config, folder)
+        if folder.rows:
+            write_training_report(folder.path)
+
+
+def assist(config: Config, overrides: Sequence[str]) -> None:
+    """The part of a rank above 0 under torchrun: it has no folder and prints nothing."""
+    from mini_tabpfn.training.trainer import Trainer
+
+    config, checkpoint = settle(config, overrides)
+    Trainer(config, config, checkpoint).run(lambda progress: None, time.monotonic())
+
+
+def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, "Checkpoint | None"]:
+    from mini_tabpfn.cli.resume import resumed
+
+    typed = [word.partition("=")[0].lstrip("+") for word in overrides]
+    config, checkpoint = resumed(config, config.resume, typed) if config.resume else (config, None)
+    if "train.steps" in typed:
+        config = replace(config, train=replace(config.train, minutes=None))
+    return config, checkpoint
+
+
+def monitors(config: Config) -> list["Monitor"]:
+    chosen: list[Monitor] = []
+    if config.train.monitor_tasks:
+        from mini_tabpfn.evaluation import monitor
+
+        chosen.append(monitor.Monitor(config.prior, config.seed, config.train.monitor_tasks))
+    if config.train.real_data:
+        from mini_tabpfn.evaluation.real import RealMonitor
+
+        chosen.append(RealMonitor(config.train.real_data))
+    return chosen
+
+
+def train(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
+    from mini_tabpfn.cli.progress import describe, live_bar
+
+    with ExitStack() as stack:
+        update_bar = stack.enter_context(live_bar(config.train.minutes))
+        if config.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            board = stack.enter_context(SummaryWriter(str(folder.path / "tensorboard")))
+
+        def on_step(progress: "Progress") -> None:
+            for row in progress.history[len(folder.rows) :]:
+                known = {name: value for name, value in row.items() if not math.isnan(value)}
+                folder.log(dict.fromkeys(row) | known)
+                record_progress(trainer, config, folder)
+                if row is progress.history[-1]:  # the others are a resumed run's past
+                    print(describe(known, progress, config.train.minutes), flush=True)
+                if config.tensorboard:
+                    for name, value in known.items():
+                        board.add_scalar(name, value, row["step"])
+            update_bar(progress)
+
+        trainer.run(on_step, folder.started)
+
+
+def record_progress(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
+    progress = trainer.progress
+    counts = ("step", "steps", "tasks_seen", "cells_seen", "skipped_steps", "best_step")
+    folder.record(
+        config=replace(config, train=trainer.config_as_run()),
+        **{name: getattr(progress, name) for name in counts},
+        best_validation_loss=progress.best_loss if progress.best_loss < math.inf else None,
+        training_seconds=round(progress.seconds, 3),
+        drawing_seconds=round(trainer.drawing_seconds, 3),
+        validation_seconds=round(trainer.validation_seconds, 3),
+    )

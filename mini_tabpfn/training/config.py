@@ -1,0 +1,93 @@
+"""The settings of pretraining. Free of torch, so that Hydra can load them at once."""
+
+import math
+import os
+from dataclasses import dataclass, field
+
+from mini_tabpfn.data.config import PriorConfig
+from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.models.config import ModelConfig
+
+
+@dataclass
+class TrainConfig:
+    steps: int = 3600
+    minutes: float | None = None
+    """A time budget, which replaces `steps` with the number of steps that fit."""
+    batch_size: int = 8
+    """Tasks in one step, over all threads and ranks."""
+    shard_size: int = 4
+    """Tasks that one thread takes at a time."""
+    task_pool: int | None = None
+    """Train on this many tasks only, with new rows at every visit."""
+
+    optimizer: str = "muon"
+    learning_rate: float = 3e-3
+    momentum: float = 0.92
+    """Muon's. AdamW, which also takes the vectors and thin matrices of a Muon run, has `betas`."""
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.98])
+    weight_decay: float = 0.0
+    clip: float = 1.0
+    warmup_steps: int = 30
+    decay_share: float = 0.6
+    """The last part of the run, over which the learning rate falls to zero."""
+    precision: str = "float32"
+
+    validate_every: int = 200
+    validation_tasks: int = 128
+    monitor_tasks: int = 32
+    """Tasks for the out-of-distribution and calibration curves; 0 leaves those out."""
+    real_data: str | None = None
+    """`sklearn` or a folder of real tables to score at every validation. It picks nothing."""
+
+    def __post_init__(self) -> None:
+        counts = ("steps", "batch_size", "shard_size", "validate_every", "validation_tasks")
+        for name in (*counts, "task_pool", "minutes", "learning_rate", "clip"):
+            value = getattr(self, name)
+            self.require(name, value is None or 0 < value < math.inf, "a number above 0")
+        for name in ("warmup_steps", "monitor_tasks", "weight_decay"):
+            self.require(name, 0 <= getattr(self, name) < math.inf, "0 or more")
+        for name in ("momentum", "decay_share"):
+            self.require(name, 0 <= getattr(self, name) < 1, "a number from 0 to below 1")
+        two_betas = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
+        self.require("betas", two_betas, "two numbers from 0 to below 1")
+        self.require("optimizer", self.optimizer in ("muon", "adamw"), "muon or adamw")
+        self.require("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16")
+
+    def require(self, name: str, holds: bool, choice: str) -> None:
+        if not holds:
+            raise UserError(f"train.{name} is {getattr(self, name)!r}; choose {choice}")
+
+
+@dataclass(kw_only=True)
+class Recipe:
+    """All that decides the weights of a run."""
+
+    model: ModelConfig
+    prior: PriorConfig
+    seed: Seeds
+    train: TrainConfig
+
+
+@dataclass(kw_only=True)
+class Machine:
+    """Where a recipe runs. On a CPU, `threads` and `workers` do not change one bit of it."""
+
+    device: str = "auto"
+    threads: int | None = None
+    workers: int | None = None
+    """Processes that draw tasks ahead of the step: by default none on a CPU, a few on a GPU."""
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise UserError(f"threads is {self.threads}; choose 1 or more")
+        if self.workers is not None and self.workers < 0:
+            raise UserError(f"workers is {self.workers}; choose 0 or more")
+
+
+def available_cores() -> int:
+    """This process's share: joblib and torchrun set OMP_NUM_THREADS, and SLURM the affinity."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return (int(share) if share.isdigit() else cores) or 1

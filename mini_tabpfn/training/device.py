@@ -1,0 +1,20 @@
+"""The device behind `device=`."""
+
+import os
+
+import torch
+
+from mini_tabpfn.errors import UserError
+
+
+def choose_device(name: str) -> torch.device:
+    """`auto` takes CUDA where there is one. Under torchrun, each rank takes a GPU of its own."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name != "cpu" else []
+    choices = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+    if name not in choices:
+        raise UserError(f"device {name!r} is not available; choose from auto, {', '.join(choices)}")
+    return torch.device(name)

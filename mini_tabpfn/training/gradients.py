@@ -1,0 +1,133 @@
+"""The gradient of one step, from the threads of one process or from the ranks of torchrun.
+
+The network is many small operations, which gain little from being split over cores. So each core
+gets a thread of its own with whole tasks, and their gradients are added in a fixed order: the
+bits do not depend on the number of threads.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed, nn
+
+from mini_tabpfn.data.episode import Batch
+from mini_tabpfn.models.network import Network
+from mini_tabpfn.training.losses import objective, task_losses
+from mini_tabpfn.training.tasks import Shard
+
+
+class Objective(nn.Module):
+    """The objective and the reported loss, each summed over the tasks of some batches."""
+
+    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+        super().__init__()
+        self.network, self.device, self.mixed = network, device, precision == "bfloat16"
+
+    def forward(self, batches: Sequence[Batch]) -> Tensor:
+        return torch.stack([self._sums(batch.to(self.device)) for batch in batches]).sum(0)
+
+    def _sums(self, batch: Batch) -> Tensor:
+        try:
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+                prediction = self.network.predict(batch)
+        except torch.linalg.LinAlgError:  # a failed Cholesky counts as a loss that is not finite
+            # It stays tied to a weight, so that this rank still takes part in the backward pass.
+            return (next(self.parameters()).sum() * math.nan).expand(2)
+        losses = [objective(prediction, batch), task_losses(prediction, batch).detach()]
+        return torch.stack([losses_B.sum().float() for losses_B in losses])
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Over the tasks of a step."""
+
+    gradient: Tensor
+    loss: float
+
+
+class Threads:
+    """One process. Every shard is a job for the thread pool."""
+
+    def __init__(self, objective: Objective, parameters: list[Tensor], pool: ThreadPoolExecutor):
+        self.objective, self.parameters, self.pool = objective, parameters, pool
+
+    def start(self, shards: list[Shard]) -> Callable[[], Sums]:
+        """Queue the work, and return the function that waits for it."""
+        jobs = [self.pool.submit(self._sums, shard) for shard in shards]
+
+        def wait() -> Sums:
+            parts = [job.result() for job in jobs]
+            gradient = torch.stack([part.gradient for part in parts]).sum(0)
+            return Sums(gradient, sum(part.loss for part in parts))
+
+        return wait
+
+    def _sums(self, shard: Shard) -> Sums:
+        total, loss = self.objective(shard)
+        gradients = torch.autograd.grad(total, self.parameters, materialize_grads=True)
+        return Sums(nn.utils.parameters_to_vector(gradients), loss.item())
+
+
+class Ranks:
+    """One of torchrun's processes. DistributedDataParallel averages the gradients."""
+
+    def __init__(self, objective: Objective, parameters: list[Tensor]) -> None:
+        # A step that holds no regression task leaves the weights for regression unused.
+        self.objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        self.parameters = parameters
+
+    def start(self, shards: list[Shard]) -> Callable[[], Sums]:
+        self.objective.zero_grad()
+        total, loss = self.objective([batch for shard in shards for batch in shard])
+        (total * distributed.get_world_size()).backward()
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        return lambda: Sums(nn.utils.parameters_to_vector(gradients), loss.item())
+
+
+def sum_over_ranks(values: list[float], device: torch.device) -> list[float]:
+    if not distributed.is_initialized():
+        return values
+    sums = torch.tensor(values, dtype=torch.float64, device=device)
+    distributed.all_reduce(sums)
+    return sums.tolist()
+
+
+def rank_and_count() -> tuple[int, int]:
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    if rank_and_count()[1] == 1:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that use one core each. Denormal numbers, which are slow, count as zero."""
+
+    def settle() -> None:  # torch keeps both settings for each thread
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
+
+    before = torch.get_num_threads()
+    settle()
+    try:
+        with ThreadPoolExecutor(threads, initializer=settle) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(before)
+        torch.set_flush_denormal(False)

@@ -1,0 +1,63 @@
+"""The tasks of each step. They depend on their place in the run, never on who draws them."""
+
+import itertools
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from mini_tabpfn.data.episode import Batch
+from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.training.config import TrainConfig
+
+Shard = list[Batch]
+
+
+@dataclass
+class TrainingTasks(Dataset[list[Shard]]):
+    prior: Prior
+    config: TrainConfig
+    rank: int = 0
+    ranks: int = 1
+
+    def __getitem__(self, seen: int) -> list[Shard]:
+        """This rank's part of the step that follows `seen` tasks."""
+        first, end = (
+            seen + rank * self.config.batch_size // self.ranks
+            for rank in (self.rank, self.rank + 1)
+        )
+        return [self._draw(shard) for shard in in_shards(range(first, end), self.config.shard_size)]
+
+    def _draw(self, places: range) -> Shard:
+        pool = self.config.task_pool or places.stop
+        return [
+            batch
+            for visit, group in itertools.groupby(places, lambda place: place // pool)
+            for batch in self.prior.batches("train", [place % pool for place in group], visit)
+        ]
+
+    def steps(self, seen: int, workers: int) -> Iterator[list[Shard]]:
+        """Every step from here on. Worker processes keep a few steps ahead of a GPU."""
+        starts = itertools.count(seen, self.config.batch_size)
+        if not workers:
+            return map(self.__getitem__, starts)
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=starts,
+            collate_fn=list,
+            num_workers=workers,
+            worker_init_fn=_leave_ctrl_c_to_the_trainer,
+            generator=torch.Generator(),  # or the loader would draw from the global one
+        )
+        return iter(loader)
+
+
+def in_shards(task_ids: range, size: int) -> list[range]:
+    return [task_ids[start : start + size] for start in range(0, len(task_ids), size)]
+
+
+def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

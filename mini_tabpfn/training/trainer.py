@@ -1,0 +1,257 @@
+"""The training loop.
+
+Tasks are a function of their place in the run and the network has no dropout, so the weights, the
+optimiser and `Progress` are the whole state: a resumed run ends on the bits of an unbroken one.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.models.network import Network, build_network
+from mini_tabpfn.training import gradients, schedule
+from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
+from mini_tabpfn.training.device import choose_device
+from mini_tabpfn.training.optimizer import Optimizer
+from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
+
+Monitor = Callable[[Network], dict[str, float]]
+
+MAX_SKIPPED_IN_A_ROW = 10
+SAVE_EVERY_SECONDS = 60
+MAX_WORKERS = 8
+
+
+@dataclass
+class Progress:
+    steps: int | None  # None until a run with a time budget has fixed its length
+    step: int = 0
+    seconds: float = 0.0
+    start_up_seconds: float = 0.0  # up to the end of the first step, which is slow
+    tasks_seen: int = 0
+    cells_seen: int = 0
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    losses: list[float] = field(default_factory=list)  # of the steps since the last validation
+    history: list[dict[str, float]] = field(default_factory=list)  # one row for each validation
+
+    @property
+    def pace(self) -> float:
+        """Seconds a step, validation included. Known from step 2 on."""
+        return (self.seconds - self.start_up_seconds) / (self.step - 1)
+
+
+class Trainer:
+    """Only a trainer with a `folder` validates and saves: under torchrun, that is rank 0's."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        machine: Machine,
+        resume: Checkpoint | None = None,
+        folder: Path | None = None,
+        monitors: Sequence[Monitor] = (),
+        source_commit: str | None = None,
+    ) -> None:
+        self.recipe, self.config, self.monitors = recipe, recipe.train, monitors
+        self.folder, self.source_commit = folder, source_commit
+        self.rank, ranks = gradients.rank_and_count()
+        if self.config.batch_size < ranks:
+            raise UserError(f"{ranks} ranks need a task each; raise train.batch_size to {ranks}")
+        self.device = choose_device(machine.device)
+        on_cpu, cores = self.device.type == "cpu", available_cores()
+        self.threads = machine.threads or (cores if on_cpu else 1)
+        default_workers = 0 if on_cpu else min(max(cores - 1, 1), MAX_WORKERS)
+        self.workers = default_workers if machine.workers is None else machine.workers
+
+        self.prior = Prior(recipe.prior, recipe.seed)
+        self.tasks = TrainingTasks(self.prior, self.config, self.rank, ranks)
+        network = (
+            resume.network() if resume else build_network(recipe.model, recipe.seed.of("model"))
+        )
+        self.network = network.train().to(self.device)
+        self.objective = gradients.Objective(self.network, self.device, self.config.precision)
+        self.optimizer = Optimizer(self.network.parameters(), self.config)
+        self.progress = Progress(steps=None)
+        if resume and resume.optimizer and resume.progress:
+            self.optimizer.load_state_dict(resume.optimizer)
+            self.progress = Progress(**resume.progress)
+        if self.config.minutes is None:
+            self.progress.steps = self.config.steps
+        self.validation: list[Shard] = []
+        self.drawing_seconds = self.validation_seconds = 0.0
+
+    def run(self, on_step: Callable[[Progress], None], started: float) -> None:
+        """Train to the end. A time budget counts from `started`, on the monotonic clock."""
+        self.zero_time = started - self.progress.seconds
+        stream = self.tasks.steps(self.progress.tasks_seen, self.workers)
+        with (
+            gradients.process_group(self.device),
+            gradients.thread_pool(self.threads) as pool,
+            deferred_signals() as signals,
+        ):
+            parameters = self.optimizer.parameters
+            team = (
+                gradients.Threads(self.objective, parameters, pool)
+                if self.tasks.ranks == 1
+                else gradients.Ranks(self.objective, parameters)
+            )
+            progress = self.progress
+            if self.folder:
+                if not progress.history:
+                    self.validate(pool)
+                self.save("last.pt")
+            on_step(progress)
+
+            upcoming = pool.submit(self.draw, stream)
+            while progress.steps is None or progress.step < progress.steps:
+                shards = upcoming.result()
+                wait = team.start(shards)
+                # Queued last, so the thread that finishes first draws while the others finish.
+                upcoming = pool.submit(self.draw, stream)
+                interrupted = self.finish_step(wait(), shards, bool(signals))
+                diverged = progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
+                last = progress.step == progress.steps
+                if self.folder:
+                    if due := last or progress.step % self.config.validate_every == 0:
+                        self.validate(pool)
+                    stale = progress.seconds > self.saved_at + SAVE_EVERY_SECONDS
+                    if due or stale or interrupted or diverged:
+                        self.save("last.pt")
+                on_step(progress)
+                if diverged:
+                    raise FloatingPointError(
+                        f"{MAX_SKIPPED_IN_A_ROW} steps in a row had no finite loss and gradient, "
+                        f"up to step {progress.step}; lower train.learning_rate"
+                    )
+                if interrupted and not last:
+                    raise KeyboardInterrupt
+
+    def draw(self, stream: Iterator[list[Shard]]) -> list[Shard]:
+        started = time.thread_time()
+        shards = next(stream)
+        self.drawing_seconds += time.thread_time() - started
+        return shards
+
+    def finish_step(self, sums: gradients.Sums, shards: list[Shard], signalled: bool) -> bool:
+        """Update the weights and the counts, alike on all ranks. True if any rank has to stop."""
+        config, progress = self.config, self.progress
+        cells = sum(b.x_context.numel() + b.x_query.numel() for shard in shards for b in shard)
+        clock = time.monotonic() - self.zero_time if self.rank == 0 else 0.0
+        loss, all_cells, progress.seconds, signals = gradients.sum_over_ranks(
+            [sums.loss, cells, clock, signalled], self.device
+        )
+        norm = sums.gradient.norm().item() / config.batch_size
+        if math.isfinite(loss) and math.isfinite(norm):
+            scale = config.clip / max(norm, config.clip) / config.batch_size
+            rate = schedule.learning_rate(config, progress.step, progress.steps)
+            self.optimizer.step(sums.gradient * scale, rate)
+            progress.losses.append(loss / config.batch_size)
+            progress.skipped_in_a_row = 0
+        else:
+            progress.skipped_steps += 1
+            progress.skipped_in_a_row += 1
+        progress.step += 1
+        progress.tasks_seen += config.batch_size
+        progress.cells_seen += int(all_cells)
+        if progress.step == 1:
+            progress.start_up_seconds = progress.seconds
+        elif progress.steps is None and config.minutes:
+            steps_left = (config.minutes * 60 - progress.seconds) / progress.pace
+            progress.steps = schedule.fix_steps(config, progress.step, progress.step + steps_left)
+        return signals > 0
+
+    def validate(self, pool: ThreadPoolExecutor) -> None:
+        """Add a row to the history. The monitors are only written down; they choose nothing."""
+        config, progress, started = self.config, self.progress, time.monotonic()
+        if not self.validation:
+            shards = in_shards(range(config.validation_tasks), config.shard_size)
+            self.validation = [self.prior.batches("validation", shard) for shard in shards]
+        watching = [pool.submit(self.watch, monitor) for monitor in self.monitors]
+        sums = pool.map(torch.no_grad()(self.objective), self.validation)
+        loss = sum(losses[1].item() for losses in sums) / config.validation_tasks
+        watched = {name: float(value) for job in watching for name, value in job.result().items()}
+
+        self.validation_seconds += time.monotonic() - started
+        progress.seconds = time.monotonic() - self.zero_time
+        row = {
+            "step": progress.step,
+            "seconds": round(progress.seconds, 3),
+            "tasks_seen": progress.tasks_seen,
+            "learning_rate": schedule.learning_rate(config, progress.step, progress.steps),
+            "skipped_steps": progress.skipped_steps,
+            "train_loss": mean(progress.losses),
+            "validation_loss": loss,
+        }
+        progress.history.append(row | watched)
+        progress.losses = []
+        if loss < progress.best_loss or progress.step == 0:
+            progress.best_step = progress.step
+            progress.best_loss = loss if math.isfinite(loss) else math.inf
+            self.save("best.pt")
+
+    @torch.no_grad()
+    def watch(self, monitor: Monitor) -> dict[str, float]:
+        try:
+            return monitor(self.network)
+        except torch.linalg.LinAlgError:
+            return {}
+
+    def config_as_run(self) -> TrainConfig:
+        """With the number of steps that a time budget came to."""
+        return replace(self.config, steps=self.progress.steps or self.config.steps)
+
+    def save(self, name: str) -> None:
+        assert self.folder is not None
+        self.saved_at = self.progress.seconds
+        Checkpoint(
+            weights={key: value.cpu() for key, value in self.network.state_dict().items()},
+            step=self.progress.step,
+            config={
+                "model": asdict(self.recipe.model),
+                "prior": asdict(self.recipe.prior),
+                "seed": asdict(self.recipe.seed),
+                "train": asdict(self.config_as_run()),
+            },
+            prior_version=PRIOR_VERSION,
+            source_commit=self.source_commit,
+            torch_version=str(torch.__version__),
+            device=str(self.device),
+            optimizer=self.optimizer.state_dict(),
+            progress=asdict(self.progress),
+        ).save(self.folder / name)
+
+
+def mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else math.nan
+
+
+@contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C is final."""
+    received: list[int] = []
+
+    def note(number: int, frame: Any) -> None:
+        received.append(number)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
