@@ -47,6 +47,10 @@ class Shape:
     n_classes: int | None
     target: str
 
+    @property
+    def n_cells(self) -> int:
+        return (self.n_context + self.n_query) * self.n_features
+
 
 @dataclass
 class Draw:

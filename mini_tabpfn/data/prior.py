@@ -86,9 +86,9 @@ class Prior:
                 mechanism_attempt += 1
                 rejections.append(fault)
                 continue
+            draw.apply_each("defect", table, y_N)
             y_N = _flip_labels(draw, y_N)
             _remove_cells(draw, table, y_N)
-            draw.apply_each("defect", table, y_N)
             context_y = y_N[draw.n_calibration : -shape.n_query]
             if context_y.min() < context_y.max():
                 return _task(draw, table, y_N, split, task_id, task_seed, rejections)

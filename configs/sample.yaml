@@ -1,0 +1,4 @@
+defaults:
+  - base
+  - prior: default
+  - _self_

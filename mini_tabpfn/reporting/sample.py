@@ -1,0 +1,146 @@
+"""The report of `mtp sample`: what a prior really drew, beside what its weights ask for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.stats import rankdata
+
+from mini_tabpfn.data.components import FREELY_COMBINED, bind_axes
+from mini_tabpfn.data.config import PriorConfig
+from mini_tabpfn.data.draw import Array
+from mini_tabpfn.data.episode import Episode
+from mini_tabpfn.data.prior import Task
+from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.reporting.plots import COLOURS, GREY
+
+N_PICTURED = 8
+
+
+def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]) -> None:
+    report = Report(folder, f"Tasks of the prior {config.name}")
+    report.text(
+        f"Drawn from the {tasks[0].spec.prior_split} split: {len(tasks):,}. The same command with "
+        "task_id=N replays one. A synthetic SCM is an inductive bias, and no evidence of causal "
+        "identification."
+    )
+    report.table(_sizes(tasks), "Tables", show=True)
+    report.table(_shares(config, tasks), "Components")
+    report.text(
+        "A task draws a root, a function and a combiner per node, so those shares are of all "
+        "draws. For columns and defect, they are shares of tasks."
+    )
+    rejections = Counter(reason for task in tasks for reason in task.rejections)
+    counts = [*rejections.most_common(), ("all reasons", rejections.total())]
+    report.table(pd.DataFrame(counts, columns=["reason", "redrawn"]), "Rejections", show=True)
+
+    report.heading("Some tasks")
+    report.text(
+        "Left, the DAG: a node gives its number of columns, a hollow node is hidden, and y is the "
+        "target. Right, the rows, on the columns most related to the target."
+    )
+    pictured = [
+        tasks[i] for i in np.linspace(0, len(tasks) - 1, min(N_PICTURED, len(tasks)), dtype=int)
+    ]
+    with report.plot("tasks", 2 * len(pictured), columns=4, size=(3.3, 2.6)) as panels:
+        for task, left, right in zip(pictured, panels[::2], panels[1::2], strict=True):
+            _plot_dag(left, task)
+            _plot_rows(right, task)
+    report.save()
+
+
+def write_episode_tables(folder: Path, episode: Episode) -> None:
+    """context.csv and query.csv, as `mtp predict` reads them: levels and classes become text."""
+    parts = {
+        "context": (episode.x_context, episode.y_context),
+        "query": (episode.x_query, episode.y_query),
+    }
+    for part, (x, y) in parts.items():
+        frame = pd.DataFrame(x.numpy()).add_prefix("x")
+        for name in frame.columns[episode.nominal.numpy()]:
+            frame[name] = frame[name].map("level {:.0f}".format, na_action="ignore")
+        frame["y"] = [f"class {label}" for label in y.tolist()] if episode.n_classes else y.numpy()
+        frame.to_csv(folder / f"{part}.csv", index=False)
+
+
+def _sizes(tasks: Sequence[Task]) -> pd.DataFrame:
+    frame = pd.DataFrame(
+        {
+            "features": task.spec.n_features,
+            "context rows": task.spec.n_context,
+            "query rows": task.spec.n_query,
+            "classes": task.spec.n_classes or np.nan,
+            "noise scale": task.spec.noise_scale,
+            "share of nominal columns": task.episode.nominal.numpy().mean(),
+            "share of missing cells": np.isnan(task.episode.x_context.numpy()).mean(),
+        }
+        for task in tasks
+    )
+    summary = frame.dropna(axis=1, how="all").agg(["min", "median", "mean", "max"])
+    return summary.T.reset_index(names="per task")
+
+
+def _shares(config: PriorConfig, tasks: Sequence[Task]) -> pd.DataFrame:
+    drawn = Counter(component for task in tasks for component in task.components)
+    rows = []
+    for axis, mixture in bind_axes(config).items():
+        free = axis in FREELY_COMBINED
+        total = len(tasks) if free else sum(drawn[axis, name] for name in mixture.names)
+        for name, weight in zip(mixture.names, mixture.weights, strict=True):
+            asked = weight if free else weight / sum(mixture.weights)
+            rows.append((axis, name, drawn[axis, name], drawn[axis, name] / max(total, 1), asked))
+    return pd.DataFrame(rows, columns=["axis", "component", "drawn", "share", "share by weight"])
+
+
+def _plot_dag(axes: Axes, task: Task) -> None:
+    """Nodes stand in layers by their depth, with causes to the left."""
+    depth: dict[int, int] = {}
+    for node in TopologicalSorter(dict(enumerate(task.parents))).static_order():
+        depth[node] = 1 + max((depth[parent] for parent in task.parents[node]), default=0)
+    layers = {level: [n for n in depth if depth[n] == level] for level in set(depth.values())}
+    place = {
+        node: (level, (rank + 1) / (len(layer) + 1))
+        for level, layer in layers.items()
+        for rank, node in enumerate(layer)
+    }
+    for node, (x, y) in place.items():
+        for parent in task.parents[node]:
+            bend = f"arc3,rad={0.4 * (depth[node] > depth[parent] + 1)}"
+            arrow = {"arrowstyle": "->", "color": GREY, "shrinkA": 8, "shrinkB": 8}
+            axes.annotate("", (x, y), place[parent], arrowprops=arrow | {"connectionstyle": bend})
+        is_target, n_columns = node == len(place) - 1, task.column_nodes.count(node)
+        colour = COLOURS[is_target] if is_target or n_columns else "white"
+        circle = {"boxstyle": "circle", "facecolor": colour, "edgecolor": GREY}
+        label = "y" if is_target else str(n_columns)
+        axes.text(x, y, label, color="white", size=8, ha="center", va="center", bbox=circle)
+    title = f"Task {task.spec.task_id}: {task.spec.graph_family}, {dict(task.components)['link']}"
+    axes.set(xlim=(0.6, len(layers) + 0.4), ylim=(0, 1), title=title)
+    axes.set_axis_off()
+
+
+def _plot_rows(axes: Axes, task: Task) -> None:
+    episode = task.episode
+    x_NP = np.concatenate((episode.x_context.numpy(), episode.x_query.numpy()))
+    y_N = np.concatenate((episode.y_context.numpy(), episode.y_query.numpy()))
+    y_NK = np.eye(episode.n_classes)[y_N] if episode.n_classes else rankdata(y_N)[:, None]
+    first, *others = np.argsort([-_explained(x_N, y_NK) for x_N in x_NP.T])
+    if episode.n_classes and others:
+        colours = [COLOURS[label % len(COLOURS)] for label in y_N]
+        axes.scatter(x_NP[:, first], x_NP[:, others[0]], c=colours, s=7, alpha=0.75)
+        axes.set_ylabel(f"x{others[0]}")
+    else:
+        axes.scatter(x_NP[:, first], y_N, s=7, alpha=0.75)
+        axes.set_ylabel("y")
+    title = f"{dict(task.components)['target']}, {task.spec.function_family}"
+    axes.set(xlabel=f"x{first}", title=title)
+
+
+def _explained(x_N: Array, y_NK: Array) -> float:
+    """The variance of the target between eight bins of a column."""
+    bin_N = (8 * rankdata(np.nan_to_num(x_N)) // (len(x_N) + 1)).astype(int)
+    sum_HK = np.eye(8)[bin_N].T @ (y_NK - y_NK.mean(0))
+    return ((sum_HK**2).sum(1) / np.bincount(bin_N, minlength=8).clip(1)).sum()
