@@ -1,0 +1,240 @@
+"""The pretrained network on one real table: its members, their cached contexts, their average.
+
+Free of scikit-learn, whose import takes a second, so that `mtp predict` can call it directly.
+Shape letters: N rows, Q query rows, P columns, K classes, M mixture components.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators import partition
+from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
+from mini_tabpfn.estimators.views import View, automatic_members
+from mini_tabpfn.models.network import Context, Network
+from mini_tabpfn.models.predictions import ClassPrediction, Mixture
+from mini_tabpfn.tables.cells import Floats
+from mini_tabpfn.tables.schema import Schema, Table
+from mini_tabpfn.training.device import choose_device
+
+CACHE_BYTES = 2**30  # contexts past this are encoded again whenever they are needed
+WHOLE_COLUMNS, LEAF_COLUMNS = 500, 100  # the most that one context is shown
+DOUBLE_ROWS = 100  # float64 costs nothing on so few rows, and removes rounding between batches
+BLOCK_ROWS, BLOCK_CELLS = 8_192, 2**24
+DECODE_CELLS = 2**20
+LEAST_SCALE = 1e-6  # of a mixture component, as a share of the target's range
+
+Place = tuple[int, int]  # a member, and a leaf of its partition
+
+
+@dataclass(frozen=True)
+class Member:
+    view: View
+    partition: Partition | None
+
+    def leaves(self, x_NP: Floats) -> dict[int, np.ndarray]:
+        if self.partition is None:
+            return {0: np.arange(len(x_NP))}
+        return self.partition.leaves(x_NP[:, np.sort(self.view.columns)])
+
+
+class Ensemble:
+    """`y_N` holds class indices, or with `n_classes=None` numbers. No weight is changed."""
+
+    def __init__(
+        self,
+        network: Network,
+        schema: Schema,
+        x_NP: Floats,
+        y_N: np.ndarray,
+        n_classes: int | None,
+        n_members: int | str = "auto",
+        device: str = "auto",
+        seed: int | np.random.Generator = 0,
+    ) -> None:
+        if n_members == "auto":
+            n_members = automatic_members(len(y_N), int(schema.used.sum()))
+        if not isinstance(n_members, int | np.integer) or n_members < 1:
+            raise UserError(f"n_estimators is {n_members!r}; give auto, or a number from 1 up")
+        self.schema, self.x_NP, self.n_classes = schema, x_NP, n_classes
+        self.centre, self.unit = (0, 1) if n_classes else (np.median(y_N), np.ptp(y_N))
+        self.y_N = y_N if n_classes else (y_N - self.centre) / (self.unit or 1)
+        self.members = list(self._members(int(n_members), np.random.default_rng(seed)))
+        self.rows = {
+            (number, leaf): thinned(rows, self.y_N)
+            for number, member in enumerate(self.members)
+            for leaf, rows in member.leaves(x_NP).items()
+        }
+        self._start(network, choose_device(device))
+        for place in self.rows:
+            if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
+                self._context(place)
+
+    def _members(self, count: int, rng: np.random.Generator) -> Iterator[Member]:
+        x_NP, nominal, columns = self.x_NP, self.schema.nominal, np.flatnonzero(self.schema.used)
+        if len(columns) == 0 or np.ptp(self.y_N) == 0:
+            return
+        large = len(x_NP) > WHOLE_ROWS
+        y_NK = partition.outputs_of(self.y_N, self.n_classes, rng)
+        if len(columns) > (most := LEAF_COLUMNS if large else WHOLE_COLUMNS):
+            columns = partition.strongest_columns(x_NP, nominal, y_NK, columns, most)
+        for number in range(count):
+            view = View.fit(x_NP, nominal, columns, number, rng)
+            seen, seed = np.sort(view.columns), int(rng.integers(2**31))
+            yield Member(
+                view, Partition(x_NP[:, seen], nominal[seen], y_NK, seed) if large else None
+            )
+
+    def _start(self, network: Network, device: torch.device) -> None:
+        self.device, weight = device, next(network.parameters())
+        dtype = torch.float64 if len(self.y_N) <= DOUBLE_ROWS else torch.float32
+        ready = (weight.device, weight.dtype) == (device, dtype)
+        self.network = network if ready else copy.deepcopy(network).to(device, dtype)
+        self.contexts: dict[Place, Context] = {}
+        self.cached_bytes = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no device tensors and no cache, so it is small and loads anywhere."""
+        on_cpu = copy.deepcopy(self.network).cpu()
+        return vars(self) | {"network": on_cpu, "contexts": {}, "device": str(self.device)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start(self.network, torch.device(self.device if torch.cuda.is_available() else "cpu"))
+
+    def probabilities(self, table: Table) -> Floats:
+        return self.in_blocks(table, self.probabilities_of)
+
+    def mean(self, table: Table) -> Floats:
+        return self.in_blocks(table, lambda x_QP: self.mixture_of(x_QP).mean[0].numpy())
+
+    def quantiles(self, table: Table, levels: ArrayLike) -> Floats:
+        levels_L = torch.tensor(np.atleast_1d(np.array(levels, dtype=np.float64)))
+        if levels_L.ndim != 1 or not ((levels_L > 0) & (levels_L < 1)).all():
+            raise UserError(f"quantiles are {levels}; give a list of numbers between 0 and 1")
+
+        def of_block(x_QP: Floats) -> Floats:
+            return self.mixture_of(x_QP).quantiles(levels_L)[0].numpy()
+
+        return self.in_blocks(table, of_block)
+
+    def in_blocks(self, table: Table, answer: Callable[[Floats], Floats]) -> Floats:
+        """Encode raw rows and answer them a block at a time, which keeps working memory flat."""
+        size = BLOCK_CELLS // (table.shape[1] + (self.n_classes or 0))
+        if self.cached_bytes < CACHE_BYTES:  # otherwise each block pays for contexts again
+            size = min(size, BLOCK_ROWS)
+        if len(table) <= size:
+            return answer(self.schema.encode(table))
+        rows = getattr(table, "iloc", table)
+        blocks = (rows[start : start + size] for start in range(0, len(table), size))
+        return np.concatenate([answer(self.schema.encode(block)) for block in blocks])
+
+    def probabilities_of(self, x_QP: Floats) -> Floats:
+        """[Q, K], for encoded rows."""
+        shares_K = np.bincount(self.y_N) / len(self.y_N)
+        if not self.members:
+            return np.tile(shares_K, (len(x_QP), 1))
+        total_QK = np.zeros((len(x_QP), len(shares_K)))
+        for place, queries, prediction in self._predictions(x_QP):
+            classes = np.unique(self.y_N[self.rows[place]])
+            # A leaf gives the classes that it lacks what one more row of the table would.
+            spare = 0 if len(classes) == len(shares_K) else 1 / (len(self.rows[place]) + 1)
+            own_QK = 1.0
+            if isinstance(prediction, ClassPrediction):
+                own_QK = prediction.logits_BQK[0].double().softmax(-1).cpu().numpy()
+            total_QK[np.ix_(queries, classes)] += (1 - spare) * own_QK
+            total_QK[queries] += spare * shares_K
+        return total_QK / len(self.members)
+
+    def mixture_of(self, x_QP: Floats) -> Mixture:
+        """All members' components as one distribution for each encoded row."""
+        parts: dict[int, Tensor] = {}
+        for (number, _), queries, prediction in self._predictions(x_QP):
+            assert isinstance(prediction, Mixture)
+            centre, unit = prediction.centre_B1.double(), prediction.unit_B1.double()
+            means_BQM = centre + unit * prediction.means_BQM.double()
+            part = [prediction.log_weights_BQM, means_BQM, unit * prediction.scales_BQM.double()]
+            if number not in parts:
+                parts[number] = torch.empty(3, len(x_QP), means_BQM.shape[-1], dtype=torch.float64)
+            parts[number][:, queries] = torch.cat(part).cpu()
+        if not parts:  # no column to learn from: the target's own histogram
+            slices = np.array_split(np.sort(self.y_N), min(len(self.y_N), 20))
+            moments = [(np.log(len(values)), values.mean(), values.std()) for values in slices]
+            parts[0] = torch.tensor(moments).T[:, None].expand(-1, len(x_QP), -1)
+        logits_BQM, means_BQM, scales_BQM = torch.cat(list(parts.values()), -1).split(1)
+        centre_B1, unit_B1 = torch.tensor([[[self.centre]], [[self.unit]]], dtype=torch.float64)
+        scales_BQM = scales_BQM.clamp(min=LEAST_SCALE)
+        return Mixture(logits_BQM.log_softmax(-1), means_BQM, scales_BQM, centre_B1, unit_B1)
+
+    @torch.no_grad()
+    def embeddings(self, table: Table) -> Floats:
+        """The first member's row tokens. One context serves all rows, so that they compare."""
+        if not self.members:
+            return np.zeros((len(table), 1))
+        view, rows = self.members[0].view, thinned(np.arange(len(self.y_N)), self.y_N)
+        context = self._encode(view, rows) if len(self.y_N) > WHOLE_ROWS else self._context((0, 0))
+
+        def of_block(x_QP: Floats) -> Floats:
+            chunks = self._chunks(np.arange(len(x_QP)), view, len(rows))
+            tokens = [self.network.embed(context, self._batch(view(x_QP[c]))) for c in chunks]
+            return torch.cat(tokens, 1)[0].cpu().numpy()
+
+        return self.in_blocks(table, of_block)
+
+    @torch.no_grad()
+    def _predictions(
+        self, x_QP: Floats
+    ) -> Iterator[tuple[Place, np.ndarray, ClassPrediction | Mixture | None]]:
+        """What each context says about the rows that fall in it. One with one class says None."""
+        for number, member in enumerate(self.members):
+            for leaf, queries in member.leaves(x_QP).items():
+                if self._is_pure(place := (number, leaf)):
+                    yield place, queries, None
+                    continue
+                context = self._context(place)
+                for chunk in self._chunks(queries, member.view, len(self.rows[place])):
+                    x_BQP = self._batch(member.view(x_QP[chunk]))
+                    yield place, chunk, self.network.decode(context, x_BQP)
+
+    def _chunks(self, queries: np.ndarray, view: View, n_context: int) -> list[np.ndarray]:
+        row_cells = n_context + 16 * len(view.columns) + 32 * min(self.n_classes or 2, n_context)
+        return np.array_split(queries, 1 + len(queries) * row_cells // DECODE_CELLS)
+
+    def _is_pure(self, place: Place) -> bool:
+        return self.n_classes is not None and np.ptp(self.y_N[self.rows[place]]) == 0
+
+    def _context(self, place: Place) -> Context:
+        if place in self.contexts:
+            return self.contexts[place]
+        context = self._encode(self.members[place[0]].view, self.rows[place])
+        if self.cached_bytes < CACHE_BYTES:
+            self.contexts[place] = context
+            self.cached_bytes += bytes_of(context)
+        return context
+
+    @torch.no_grad()
+    def _encode(self, view: View, rows: np.ndarray) -> Context:
+        y_C, n_classes = self.y_N[rows], None
+        if self.n_classes is not None:
+            classes, y_C = np.unique(y_C, return_inverse=True)
+            n_classes = len(classes)
+        x_BCP, nominal_BP = self._batch(view(self.x_NP[rows])), self._batch(view.nominal)
+        return self.network.encode(x_BCP, self._batch(y_C), n_classes=n_classes, nominal=nominal_BP)
+
+    def _batch(self, values: np.ndarray) -> Tensor:
+        return torch.tensor(values, device=self.device)[None]
+
+
+def bytes_of(value: object) -> int:
+    if isinstance(value, Tensor):
+        return value.nbytes
+    if is_dataclass(value):
+        value = list(vars(value).values())
+    return sum(map(bytes_of, value)) if isinstance(value, list | tuple) else 0
