@@ -95,11 +95,23 @@ class Estimate:
         return f"{self.mean:{digits}}{margin}"
 
 
-def estimate(values: ArrayLike) -> Estimate:
-    """Student's t interval for the mean of independent values. NaNs are left out."""
-    known = np.asarray(values, dtype=np.float64)
-    known = known[~np.isnan(known)]
-    if len(known) < 2:
-        return Estimate(float(known[0]) if len(known) else math.nan, math.nan)
-    standard_error = known.std(ddof=1) / math.sqrt(len(known))
-    return Estimate(float(known.mean()), float(stdtrit(len(known) - 1, 0.975) * standard_error))
+def estimate(values: ArrayLike, *other_noise: ArrayLike) -> Estimate:
+    """Student's t interval for the mean of independent values. NaNs are left out.
+
+    Each further sample is another source of error in that mean, such as the scores of several
+    seeds. Its variance is added, with Welch's degrees of freedom.
+    """
+    samples = [np.asarray(sample, dtype=np.float64) for sample in (values, *other_noise)]
+    samples = [sample[~np.isnan(sample)] for sample in samples]
+    if len(samples[0]) < 2:
+        return Estimate(float(samples[0][0]) if len(samples[0]) else math.nan, math.nan)
+    variances, freedoms = np.transpose(
+        [
+            (sample.var(ddof=1) / len(sample), len(sample) - 1)
+            for sample in samples
+            if len(sample) > 1
+        ]
+    )
+    total = variances.sum()
+    freedom = 1 / np.sum((variances / total) ** 2 / freedoms) if total > 0 else 1
+    return Estimate(float(samples[0].mean()), float(stdtrit(freedom, 0.975) * math.sqrt(total)))

@@ -1,0 +1,62 @@
+"""A training run's report, made from its manifest and metrics alone."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.reporting.plots import COLOURS, GREY
+
+CAUSAL_NOTE = (
+    "The prior's synthetic causal models are an inductive bias. A good score on them is no "
+    "evidence that the network identifies causes."
+)
+LINE_COLOURS = {"held-out": COLOURS[0], "OOD": COLOURS[1], "train": GREY, "real tables": COLOURS[2]}
+# Each panel's title, and the column of metrics.csv behind each of its lines.
+PANELS = {
+    "Loss": {"train": "train_loss", "held-out": "validation_loss", "OOD": "ood_loss"},
+    "Calibration error of classes": {
+        "held-out": "calibration_error",
+        "OOD": "ood_calibration_error",
+    },
+    "Coverage of 90% intervals": {"held-out": "coverage_90", "OOD": "ood_coverage_90"},
+    "Error ratio": {"real tables": "real_error_ratio"},
+}
+
+
+def write_training_report(folder: Path) -> None:
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    history = pd.read_csv(folder / "metrics.csv").dropna(axis="columns", how="all")
+    model, prior = manifest["config"]["model"], manifest["config"]["prior"]
+    report = Report(folder, f"Training {model['name']} on {prior['name']}")
+    report.text(
+        f"{manifest['n_weights']:,} weights took {manifest['step']:,} steps over "
+        f"{manifest['tasks_seen']:,} tasks in {manifest['training_seconds']:.0f} seconds, and "
+        f"skipped {manifest['skipped_steps']} of them. best.pt is from step "
+        f"{manifest['best_step']:,}, which has the lowest held-out loss."
+    )
+    panels = {title: lines for title, lines in PANELS.items() if {*lines.values()} & {*history}}
+    if panels:
+        with report.plot("training", len(panels), columns=4, size=(3.6, 3.0)) as all_axes:
+            for axes, (title, lines) in zip(all_axes, panels.items(), strict=True):
+                for label, column in lines.items():
+                    if column in history:
+                        points = history.set_index("step")[column].dropna()
+                        axes.plot(points, ".-", color=LINE_COLOURS[label], label=label)
+                if "coverage_90" in lines.values():
+                    axes.axhline(0.9, color="black", linestyle=":", linewidth=1, label="ideal")
+                axes.set(title=title, xlabel="step")
+                axes.legend()
+    report.bullets(
+        [
+            "Loss is the negative log-likelihood of the query targets; lower is better.",
+            "Train is the mean since the point before, so it trails the others while they fall.",
+            "Held-out is the validation tasks: fixed, from the run's own prior, never trained on.",
+            "OOD is a few fixed tasks from shifted priors. They may be harder or easier in "
+            "themselves, so read the trend; mtp eval-ood scores each shift beside baselines.",
+            CAUSAL_NOTE,
+        ]
+    )
+    report.table(history)
+    report.save()
