@@ -24,8 +24,8 @@ nodes: [1, 6]
 hidden: [0.0, 0.4]
 relevant: [0.15, 3.0]
 linear_edges: 0.35
-node_noise: [0.05, 1.0]
-noise_scale: [0.03, 1.6]
+node_noise: [0.05, 0.8]
+noise_scale: [0.02, 1.4]
 label_flips: [0.0, 0.1]
 label_flips_chance: 0.1
 missing: [0.0, 0.2]

@@ -18,14 +18,14 @@ PRIOR_VERSION = 1  # raised whenever the same config and seeds would give other 
 Range = list[float]  # [low, high], both included
 Axis = dict[str, dict[str, Any]]
 
-MAX_FEATURES, MAX_ROWS, MAX_CLASSES = 2_000, 100_000, 200
+MAX_FEATURES, MAX_ROWS, MAX_CLASSES, MAX_CELLS = 2_000, 100_000, 200, 20_000_000
 LIMITS = {
     "features": (1, MAX_FEATURES),
     "context_rows": (2, MAX_ROWS),
     "query_rows": (1, MAX_ROWS),
     "classes": (3, MAX_CLASSES),
     "nodes": (1, MAX_FEATURES),
-    "hidden": (0, 10),
+    "hidden": (0, 3),
     "relevant": (0, 100),
     "node_noise": (0, 100),
     "noise_scale": (0, 100),
@@ -76,6 +76,10 @@ class PriorConfig:
         for key, (least, most) in LIMITS.items():
             if getattr(self, key) is not None:
                 check_range(f"prior.{key}", getattr(self, key), least, most)
+        if (self.context_rows[1] + self.query_rows[1]) * self.features[1] > MAX_CELLS:
+            raise UserError(
+                f"a task may hold {MAX_CELLS:,} cells: lower prior.features or prior.context_rows."
+            )
         for key in LOG_UNIFORM:
             low, high = getattr(self, key)
             if low == 0 < high:

@@ -93,7 +93,7 @@ def _class_clusters(draw: Draw, y_N: Array, width: int, per_class: int) -> Array
     n_clusters = (draw.shape.n_classes or 0) * per_class
     cluster_N = y_N * per_class + draw.category_rows(draw.importance(per_class))
     importance_W1 = draw.importance(width)[:, None]
-    importance_W1 *= min(width, 4) ** 0.5 / np.linalg.norm(importance_W1)
+    importance_W1 *= min(width, 2 + n_clusters) ** 0.5 / np.linalg.norm(importance_W1)
     centre_WN = (importance_W1 * draw.normal(width, n_clusters))[:, cluster_N]
 
     variety = draw.uniform(0, 0.7)
@@ -101,7 +101,7 @@ def _class_clusters(draw: Draw, y_N: Array, width: int, per_class: int) -> Array
     stretch_WK = variety * importance_W1 * draw.normal(width, n_clusters)
     within_WN = spread_WK[:, cluster_N] * draw.noise(draw, centre_WN)
     within_WN += stretch_WK[:, cluster_N] * draw.normal_rows(1)
-    x_WN = centre_WN + 2 * draw.noise_scale**0.5 * within_WN
+    x_WN = centre_WN + 1.8 * draw.noise_scale**0.5 * within_WN
     if draw.chance(0.5):
         x_WN += draw.log_uniform(0.1, 1) * draw.normal(width, width) @ x_WN / width**0.5
     if width > 2 and draw.chance(0.5):  # the classes then differ in directions of low variance

@@ -1,4 +1,4 @@
 nominal:
   weight: 0.42
-  share: [0.12, 1.6]
+  share: [0.1, 1.4]
   levels: [2, 10]

@@ -1,3 +1,3 @@
 rounded:
-  weight: 0.3
-  share: [0.2, 1.5]
+  weight: 0.45
+  share: [0.3, 2.0]

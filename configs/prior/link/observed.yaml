@@ -1,2 +1,2 @@
 observed:
-  weight: 0.4
+  weight: 0.43

@@ -1,2 +1,2 @@
 parents:
-  weight: 0.07
+  weight: 0.04

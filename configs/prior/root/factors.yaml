@@ -1,4 +1,4 @@
 factors:
-  weight: 0.32
+  weight: 0.4
   count: [1, 6]
-  residual: [0.08, 1.2]
+  residual: [0.08, 1.0]

@@ -1,2 +1,2 @@
 normal:
-  weight: 0.2
+  weight: 0.15

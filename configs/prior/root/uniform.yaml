@@ -1,2 +1,2 @@
 uniform:
-  weight: 0.13
+  weight: 0.1
