@@ -13,8 +13,8 @@ from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.prior import TASKS_PER_TARGET, Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
+from mini_tabpfn.evaluation.ood import make_shifts, ood_label
 from mini_tabpfn.evaluation.scores import Scores, score_network
-from mini_tabpfn.evaluation.shifts import make_shifts, ood_label
 from mini_tabpfn.models.network import Network
 
 COSTLY = ("more_context", "more_features")

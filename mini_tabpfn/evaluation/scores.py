@@ -47,7 +47,7 @@ def score_network(network: Network, batches: Iterable[Batch]) -> list[Scores]:
 
 
 def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
-    """One dict for each task. Its `curve` is an array for calibration plots; the rest are numbers."""
+    """One dict for each task: its kind, its scores, and an array `curve` for calibration plots."""
     if isinstance(prediction, ClassPrediction):
         tasks = _class_scores(prediction, batch)
     else:

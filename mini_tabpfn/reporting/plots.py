@@ -55,7 +55,7 @@ def panels(
         axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
         yield axes
         for axis in (axis for panel in axes for axis in (panel.xaxis, panel.yaxis)):
-            if axis.get_scale() == "log":  # its own labels are formulas, which are switched off
+            if "log" in axis.get_scale():  # its own labels are formulas, which are switched off
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
         figure.savefig(path, dpi=110)

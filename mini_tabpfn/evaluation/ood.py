@@ -7,6 +7,7 @@ are lists of such texts, made relative to the run's own prior, so that they suit
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 from mini_tabpfn.data.components import MODULES
@@ -58,7 +59,7 @@ def make_shifts(words: Iterable[str], prior: PriorConfig) -> list[Shift]:
     """Each word is a suite, a shift of the standard suite, or a shift written out."""
     standard = standard_suite(prior)
     ladders = {key: [f"{key}:{value}" for value in values] for key, values in LADDERS.items()}
-    suites = {"standard": list(standard), "axes": sum(ladders.values(), []), **ladders}  # noqa: RUF017
+    suites = {"standard": [*standard], "axes": [*chain(*ladders.values())], **ladders}
     names = dict.fromkeys(name for word in words for name in suites.get(word, [word]))
     shifts = []
     for name in names:
@@ -96,6 +97,20 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
     elif key in ("missing", "label_flips"):
         fields[f"{key}_chance"] = 1.0
     return replace(prior, **fields)
+
+
+def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
+    """Every axis and range in which the shifted prior differs, with its new value."""
+    changes = []
+    for key in (*MODULES, *LIMITS):
+        if (value := getattr(shifted, key)) != getattr(own, key):
+            if key in MODULES:
+                changes.append(f"{key}:{'/'.join(value)}")
+            else:
+                changes.append(
+                    f"{key}:{'..'.join(f'{end:g}' for end in dict.fromkeys(value or []))}"
+                )
+    return " ".join(changes) or "none"
 
 
 def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:

@@ -1,0 +1,88 @@
+"""`mtp report`: list runs, and compare the training runs among them that finished whole."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mini_tabpfn.cli.run_folder import Run, RunFolder, list_runs
+from mini_tabpfn.cli.scoring import TasksConfig, contest_of, load_entrants
+from mini_tabpfn.cli.selection import latest_sweep, select_runs
+from mini_tabpfn.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(kw_only=True)
+class Config(TasksConfig):
+    """runs=     run folders, a folder of runs, a pattern, a sweep's id, or a list of those;
+              by default the latest training sweep, or all runs if there is none
+    n_tasks=  held-out tasks on which the runs are compared, shared out among their priors
+    """
+
+    runs: str | None = None
+    n_tasks: int = 256
+
+
+def run(config: Config, folder: RunFolder) -> None:
+    runs = [run for run in chosen_runs(config) if run.path.resolve() != folder.path.resolve()]
+    if not runs:
+        raise UserError(f"{config.runs or config.runs_dir} has no runs; run `mtp train` first")
+    import pandas as pd
+
+    from mini_tabpfn.evaluation.heldout import priors_of
+    from mini_tabpfn.reporting.markdown import Report
+    from mini_tabpfn.reporting.sweep import add_comparison
+
+    listing, histories, files = [], {}, {}
+    for run in runs:
+        row = {"run": run.path.name, "command": run.command, "status": run.status}
+        row |= {
+            "seconds": run.manifest.get("wall_clock_seconds"),
+            "note": run.manifest.get("error"),
+        }
+        if (run.command, run.status) == ("train", "finished"):
+            try:
+                histories[str(run.path)] = read_history(run)
+                files[str(run.path)] = run.path / "checkpoints" / "best.pt"
+            except UserError as error:
+                row |= {"status": "damaged", "note": str(error).partition(";")[0]}
+        words = run.manifest.get("overrides", [])
+        listing.append(row | {"settings": " ".join(w for w in words if "runs_dir=" not in w)})
+
+    report = Report(folder.path, "Runs compared")
+    report.table(pd.DataFrame(listing).dropna(axis="columns", how="all"), "Runs", show=True)
+    if files:
+        entrants = load_entrants(files, folder)
+        share = -(-config.n_tasks // len(priors_of(entrants)))
+        scores = contest_of(entrants, [], share, config.seed, folder).heldout()
+        add_comparison(report, entrants, histories, scores)
+    else:
+        folder.log(*listing)
+        report.text("None of these is a finished training run, so there is nothing to compare.")
+    report.save()
+
+
+def chosen_runs(config: Config) -> list[Run]:
+    if config.runs:
+        return select_runs(config.runs, config.runs_dir)
+    everything = list_runs(config.runs_dir)
+    if sweep := latest_sweep(config.runs_dir):
+        # A folder without a readable manifest cannot say whether it belongs to the sweep.
+        first = min(run.path for run in sweep).name[: len("YYYYMMDD")]
+        return sweep + [run for run in everything if not run.manifest and run.path.name >= first]
+    return everything
+
+
+def read_history(run: Run) -> "pd.DataFrame":
+    """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
+    import pandas as pd
+
+    from mini_tabpfn.training.checkpoint import load_network
+
+    load_network(run.path)
+    try:
+        history = pd.read_csv(run.path / "metrics.csv", index_col="step", dtype=float)
+        history["validation_loss"].idxmin()
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError("metrics.csv cannot be read") from error
+    return history.dropna(axis="columns", how="all")
