@@ -7,12 +7,11 @@ the command's dataclass again, because it accepts `+model.widht=3` without a wor
 
 import csv
 import difflib
-import inspect
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
@@ -51,7 +50,7 @@ class Composer:
         for key, kind in self.types.items():
             if is_dataclass(kind):  # from the class: an instance has already derived its seeds
                 OmegaConf.update(self.schema, key, OmegaConf.structured(kind), merge=False)
-        self.defaults = OmegaConf.to_container(self.schema)
+        self.defaults: Any = OmegaConf.to_container(self.schema)
 
         version.setbase("1.3")
         setup_globals()
@@ -100,22 +99,6 @@ class Composer:
 
     def show(self, overrides: Sequence[str]) -> str:
         return as_yaml(plain(self.check(self.compose(overrides), overrides)))
-
-    def help(self) -> str:
-        defaults = self.compose([])
-        keys = [field.name for field in fields(self.config_class)]
-        shown = OmegaConf.to_container(OmegaConf.masked_copy(defaults, keys))
-        groups = [
-            f"{group}: {', '.join(self.loader.get_group_options(group))}\n"
-            for group in defaults.hydra.runtime.choices
-            if not group.startswith("hydra")
-        ]
-        text = inspect.getdoc(self.config_class) or ""
-        return (
-            ("" if text.startswith("Config(") else f"{text}\n\n")
-            + ("Choices (group=name)\n" + "".join(groups) + "\n" if groups else "")
-            + f"Keys (key=value) and their defaults; ??? must be given\n{as_yaml(plain(shown))}"
-        )
 
     @contextmanager
     def one_line_errors(self) -> Iterator[None]:

@@ -47,13 +47,16 @@ def make_parser() -> Parser:
     flag("-c", "--cfg", nargs="?", choices=["job"], const="job", help="show the config and stop")
     flag("-cd", "--config-dir", type=Path, metavar="DIR", help="your YAML files, searched first")
     flag("--version", action="store_true", help="show the version")
+    flag("--complete", nargs="*", help="for bash: complete -o default -C 'mtp --complete' mtp")
     return parser
 
 
 def dispatch(arguments: Sequence[str]) -> None:
     parser = make_parser()
     flags = parser.parse_intermixed_args(arguments)
-    if flags.version:
+    if flags.complete is not None:
+        print("\n".join(complete(os.environ.get("COMP_LINE", ""))))
+    elif flags.version:
         from importlib.metadata import version
 
         print(f"mini-tabpfn {version('mini-tabpfn')}")
@@ -63,15 +66,26 @@ def dispatch(arguments: Sequence[str]) -> None:
         raise UserError(f"unknown command {flags.command!r}; choose from {', '.join(COMMANDS)}")
     else:
         from mini_tabpfn.cli.compose import Composer
+        from mini_tabpfn.cli.help import command_help
         from mini_tabpfn.cli.jobs import launch
 
         composer = Composer(flags.command, flags.config_dir)
         if flags.help:
-            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n\n{composer.help()}")
+            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n\n{command_help(composer)}")
         elif flags.cfg:
             print(composer.show(flags.overrides), end="")
         else:
             launch(composer, flags.overrides, flags.multirun, flags.finish)
+
+
+def complete(line: str) -> list[str]:
+    *before, word = line.split(" ")
+    if len(before) < 2 or before[1] not in COMMANDS:
+        return [command for command in COMMANDS if command.startswith(word)]
+    from mini_tabpfn.cli.compose import Composer
+    from mini_tabpfn.cli.help import completions
+
+    return completions(Composer(before[1]), word)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

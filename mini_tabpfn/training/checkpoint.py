@@ -83,7 +83,7 @@ def load_checkpoint(path: str | Path | None = None) -> Checkpoint:
     remedy = "give another run folder or checkpoint file"
     try:
         with warnings.catch_warnings(action="ignore"):
-            stored = torch.load(file, map_location="cpu", weights_only=True)
+            stored = dict(torch.load(file, map_location="cpu", weights_only=True))
         version = int(stored["format_version"])
         if version == FORMAT_VERSION:
             return Checkpoint(**{field.name: stored[field.name] for field in fields(Checkpoint)})

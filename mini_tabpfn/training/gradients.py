@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, distributed, nn
@@ -49,6 +50,11 @@ class Sums:
     gradient: Tensor
     loss: float
 
+    @classmethod
+    def of(cls, gradients: Sequence[Tensor], total: Tensor, loss: Tensor) -> Self:
+        """An objective that is not finite spoils the loss, so that one check covers both."""
+        return cls(nn.utils.parameters_to_vector(gradients), (loss + 0 * total).item())
+
 
 class Threads:
     """One process. Every shard is a job for the thread pool."""
@@ -70,7 +76,7 @@ class Threads:
     def _sums(self, shard: Shard) -> Sums:
         total, loss = self.objective(shard)
         gradients = torch.autograd.grad(total, self.parameters, materialize_grads=True)
-        return Sums(nn.utils.parameters_to_vector(gradients), loss.item())
+        return Sums.of(gradients, total, loss)
 
 
 class Ranks:
@@ -86,7 +92,7 @@ class Ranks:
         total, loss = self.objective([batch for shard in shards for batch in shard])
         (total * distributed.get_world_size()).backward()
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        return lambda: Sums(nn.utils.parameters_to_vector(gradients), loss.item())
+        return lambda: Sums.of(gradients, total, loss)
 
 
 def sum_over_ranks(values: list[float], device: torch.device) -> list[float]:
