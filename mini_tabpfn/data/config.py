@@ -114,7 +114,7 @@ def check_number(key: str, value: object, most: float) -> None:
         raise UserError(f"{key}={value} is out of range: give a number from 0 to {most:,}.")
 
 
-def check_range(key: str, value: object, least: float, most: float) -> None:
+def check_range(key: str, value: Any, least: float, most: float) -> None:
     match value:
         case [low, high] if _within(low, least, most) and _within(high, low, most):
             return

@@ -30,7 +30,7 @@ def whole_number(position: float, low: float, high: float) -> int:
 class Mixture:
     """The components of one axis, with their settings bound."""
 
-    components: dict[str, Callable[..., Any]]
+    components: Mapping[str, Callable[..., Any]]
     names: list[str]
     weights: list[float]
     bounds: list[float]  # the cumulative shares of the weights

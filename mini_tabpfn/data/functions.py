@@ -93,7 +93,8 @@ def oblivious_trees(draw: Draw, x_DN: Array, width: int, *, trees: Range, depth:
 def decision_tree(draw: Draw, x_DN: Array, width: int, *, depth: Range) -> Array:
     """One tree whose every branch asks its own question. Early splits matter most."""
     row_N, branch_N = np.arange(draw.n_rows), np.zeros(draw.n_rows, np.intp)
-    value_WK, decay = np.zeros((width, 1), np.float32), draw.uniform(0.6, 1)
+    value_WK: Array = np.zeros((width, 1), np.float32)
+    decay = draw.uniform(0.6, 1)
     for level in range(min(draw.count(*depth), 10)):
         input_K = draw.important_indices(len(x_DN), 2**level)
         member_K = np.zeros(2**level, np.intp)  # a calibration row in each branch sets its cut
@@ -111,7 +112,7 @@ def rules(draw: Draw, x_DN: Array, width: int, *, count: Range, conditions: Rang
     input_TH = draw.important_indices(len(x_DN), n_rules, n_conditions)
     side_TH1 = np.sign(draw.normal(n_rules, n_conditions, 1))
     holds_THN = side_TH1 * x_DN[input_TH] > draw.between(-1, 0.5, n_rules, n_conditions, 1)
-    return _mix(draw, holds_THN.all(axis=1), width)
+    return _mix(draw, np.logical_and.reduce(holds_THN, axis=1), width)
 
 
 def fourier(draw: Draw, x_DN: Array, width: int, *, frequency: Range) -> Array:

@@ -7,6 +7,7 @@ from mini_tabpfn.data.draw import Array, Draw
 
 
 def gaussian(draw: Draw, signal_WN: Array) -> Array:
+    """The same bell curve in every row."""
     return draw.normal_rows(len(signal_WN))
 
 

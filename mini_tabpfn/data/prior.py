@@ -78,8 +78,8 @@ class Prior:
         mechanism_attempt = 0
         for attempt in range(MAX_ATTEMPTS):
             row_seed = derive(self.seeds.of("episode"), task_seed, episode_index, attempt)
-            generators = map(np.random.default_rng, (task_seed + mechanism_attempt, row_seed))
-            draw = Draw(self.config, self._axes, shape, *generators)
+            rng, row_rng = map(np.random.default_rng, (task_seed + mechanism_attempt, row_seed))
+            draw = Draw(self.config, self._axes, shape, rng, row_rng)
             table, y_N = draw.pick("link")(draw)
             # Only calibration rows may reject a mechanism. An unlucky context gets new rows.
             if fault := _fault(draw.calibration(y_N), shape.n_classes):
