@@ -4,11 +4,10 @@ Each takes raw tables through the same schema. The defaults are meant to be fair
 """
 
 import itertools
+import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import mini_tabpfn
 from mini_tabpfn.errors import UserError
@@ -79,5 +78,5 @@ def trial_settings(name: str, tune: int, seed: int) -> list[dict[str, Any]]:
     """The defaults, then `tune` distinct random settings, or all if the model has fewer."""
     space = SPACES[name]
     grid = list(itertools.product(*space.values())) if space else []
-    drawn = np.random.default_rng(seed).permutation(len(grid))[:tune]
-    return [{}] + [dict(zip(space, grid[index], strict=True)) for index in drawn]
+    drawn = random.Random(seed).sample(grid, min(tune, len(grid)))
+    return [{}] + [dict(zip(space, values, strict=True)) for values in drawn]
