@@ -53,6 +53,8 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
         Job(composer.command, composer.check(composed, overrides), overrides).run()
         return
 
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UserError("torchrun starts one run; start a sweep with mtp and hydra/launcher=")
     grid = composer.expand(composed, overrides)
     signature = hashlib.sha256(json.dumps([composer.command, grid]).encode()).hexdigest()[:6]
     sweep_id = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{signature}"

@@ -44,7 +44,7 @@ def make_parser() -> Parser:
     flag("-h", "--help", action="store_true", help="show this, or a command's keys and defaults")
     flag("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
     flag("--finish", action="store_true", help="run what the same sweep left undone last time")
-    flag("-c", "--cfg", nargs="?", choices=["job"], const="job", help="show the config and stop")
+    flag("-c", "--cfg", action="store_true", help="show the config and stop")
     flag("-cd", "--config-dir", type=Path, metavar="DIR", help="your YAML files, searched first")
     flag("--version", action="store_true", help="show the version")
     flag("--complete", nargs="*", help="for bash: complete -o default -C 'mtp --complete' mtp")
@@ -73,7 +73,8 @@ def dispatch(arguments: Sequence[str]) -> None:
         if flags.help:
             print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n\n{command_help(composer)}")
         elif flags.cfg:
-            print(composer.show(flags.overrides), end="")
+            words = [word for word in flags.overrides if word != "job"]  # Hydra's is `--cfg job`
+            print(composer.show(words), end="")
         else:
             launch(composer, flags.overrides, flags.multirun, flags.finish)
 

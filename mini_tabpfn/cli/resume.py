@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from mini_tabpfn.cli.run_folder import Run, RunFolder, link_or_copy, sha256
 from mini_tabpfn.data.config import PRIOR_VERSION
@@ -27,13 +27,13 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
         raise UserError(f"{file} was trained on another version of the prior; start a new run")
 
     given, saved = asdict(config), checkpoint.config
-    train = dict(saved["train"])
+    train = asdict(checkpoint.section("train", TrainConfig))
+    fixed = ["optimizer", "validation_tasks"] + ([] if "train.steps" in typed else ["minutes"])
     for key in typed:
         section, name, *_ = *re.split("[./]", key), ""
         if section == "train" and name in train:
+            forbidden = name in fixed and given["train"][name] != train[name]
             train[name] = given["train"][name]
-            differs = train[name] != saved["train"][name]
-            forbidden = differs and name in ("optimizer", "validation_tasks", "minutes")
         else:
             forbidden = section in saved and given[section] != saved[section]
         if forbidden:
@@ -43,7 +43,11 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
     # A run that was killed after its last step has only its report left to write.
     if steps < checkpoint.step + (Run.read(run).status == "finished"):
         raise UserError(f"{run} has reached step {checkpoint.step}; give a larger train.steps=")
-    sections = {"model": checkpoint.model, "prior": checkpoint.prior, "seed": checkpoint.seeds}
+    sections: dict[str, Any] = {
+        "model": checkpoint.model,
+        "prior": checkpoint.prior,
+        "seed": checkpoint.seeds,
+    }
     return replace(config, **sections, train=TrainConfig(**train)), checkpoint
 
 

@@ -178,6 +178,7 @@ def new_folder(runs_dir: Path, name: str) -> Path:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    target.unlink(missing_ok=True)  # a copy into an old link would overwrite that link's source
     try:
         os.link(source.resolve(), target)
     except OSError:  # another file system, or one without hard links

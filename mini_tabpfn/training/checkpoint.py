@@ -4,7 +4,7 @@ import os
 import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,8 @@ from mini_tabpfn.models.network import Network, build_network
 
 FORMAT_VERSION = 1
 BUNDLED = Path(__file__).parents[1] / "bundled" / "model.pt"
+
+Section = TypeVar("Section")
 
 
 @dataclass(frozen=True)
@@ -34,25 +36,33 @@ class Checkpoint:
 
     @property
     def model(self) -> ModelConfig:
-        return ModelConfig(**self.config["model"])
+        return self.section("model", ModelConfig)
 
     @property
     def prior(self) -> PriorConfig:
-        return PriorConfig(**self.config["prior"])
+        return self.section("prior", PriorConfig)
 
     @property
     def seeds(self) -> Seeds:
-        return Seeds(**self.config["seed"])
+        return self.section("seed", Seeds)
+
+    def section(self, name: str, kind: type[Section]) -> Section:
+        try:
+            return kind(**self.config[name])
+        except (KeyError, TypeError) as error:
+            raise UserError(
+                f"the checkpoint's {name} settings do not fit this version; train it again"
+            ) from error
 
     def untrained_network(self) -> Network:
         """The network of step 0."""
-        return build_network(self.model, self.config["seed"]["model"]).eval()
+        return build_network(self.model, self.seeds.of("model")).eval()
 
     def network(self) -> Network:
+        network = self.untrained_network()
         try:
-            network = self.untrained_network()
             network.load_state_dict(self.weights)
-        except (KeyError, TypeError, RuntimeError) as error:
+        except (TypeError, RuntimeError) as error:
             raise UserError(
                 "the checkpoint's weights do not fit this version's network; train it again"
             ) from error

@@ -35,8 +35,8 @@ class TrainConfig:
     precision: str = "float32"
 
     validate_every: int = 200
-    validation_tasks: int = 128
-    monitor_tasks: int = 32
+    validation_tasks: int = 64
+    monitor_tasks: int = 16
     """Tasks for the out-of-distribution and calibration curves; 0 leaves those out."""
     real_data: str | None = None
     """`sklearn` or a folder of real tables to score at every validation. It picks nothing."""

@@ -182,8 +182,7 @@ class Trainer:
             shards = in_shards(range(config.validation_tasks), config.shard_size)
             self.validation = [self.prior.batches("validation", shard) for shard in shards]
         watching = [pool.submit(self.watch, monitor) for monitor in self.monitors]
-        sums = pool.map(torch.no_grad()(self.objective), self.validation)
-        loss = sum(losses[1].item() for losses in sums) / config.validation_tasks
+        loss = sum(pool.map(self.summed_loss, self.validation)) / config.validation_tasks
         watched = {name: float(value) for job in watching for name, value in job.result().items()}
 
         self.validation_seconds += time.monotonic() - started
@@ -203,6 +202,11 @@ class Trainer:
             progress.best_step = progress.step
             progress.best_loss = loss if math.isfinite(loss) else math.inf
             self.save("best.pt")
+
+    @torch.no_grad()
+    def summed_loss(self, shard: Shard) -> float:
+        _, loss = self.objective(shard)
+        return loss.item()
 
     @torch.no_grad()
     def watch(self, monitor: Monitor) -> dict[str, float]:
