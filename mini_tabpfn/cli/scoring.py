@@ -71,7 +71,9 @@ def load_entrants(files: dict[str, Path], folder: RunFolder) -> list[Entrant]:
     from mini_tabpfn.evaluation.heldout import enter
     from mini_tabpfn.training.checkpoint import load_checkpoint
 
-    checkpoints = {run: load_checkpoint(file) for run, file in files.items()}
+    loaded = {run: load_checkpoint(file) for run, file in files.items()}
+    # A repeat with the same seeds is the same network, and must not pass for another seed.
+    checkpoints = dict({str((c.config, c.step)): (run, c) for run, c in loaded.items()}.values())
     for number, file in enumerate(files.values(), 1):
         folder.hold(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
     if len(files) == 1:

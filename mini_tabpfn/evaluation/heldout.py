@@ -108,8 +108,9 @@ class Contest:
         return pd.concat(scores, ignore_index=True)
 
     def pools(self) -> list[pd.DataFrame]:
-        """Each run that trained on a fixed pool, on rows of those tasks that it has not seen."""
-        return [self.score(self._pool(run), [run]) for run in self.entrants if run.pool]
+        """Each run with a fixed pool on new rows of those tasks, beside the runs without one."""
+        unpooled = [run for run in self.entrants if not run.pool]
+        return [self.score(self._pool(run), [run, *unpooled]) for run in self.entrants if run.pool]
 
     def _pool(self, run: Entrant) -> TaskSet:
         checkpoint = run.checkpoint
@@ -156,6 +157,8 @@ def gap(shifted: pd.DataFrame, heldout: pd.DataFrame) -> Estimate:
         twins = shifted.assign(loss=shifted["loss"] - heldout["loss"].to_numpy())
         return mean_of(twins)
     heldout = heldout[heldout["kind"].isin(shifted["kind"])]
+    if heldout.empty:
+        return estimate([])
     usual = heldout.groupby("kind")["loss"].mean()
     shifted, heldout = (
         part.assign(loss=part["loss"] - part["kind"].map(usual)) for part in (shifted, heldout)

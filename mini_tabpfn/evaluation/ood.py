@@ -101,16 +101,14 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
 
 def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
     """Every axis and range in which the shifted prior differs, with its new value."""
-    changes = []
-    for key in (*MODULES, *LIMITS):
-        if (value := getattr(shifted, key)) != getattr(own, key):
-            if key in MODULES:
-                changes.append(f"{key}:{'/'.join(value)}")
-            else:
-                changes.append(
-                    f"{key}:{'..'.join(f'{end:g}' for end in dict.fromkeys(value or []))}"
-                )
-    return " ".join(changes) or "none"
+
+    def written(prior: PriorConfig, key: str) -> str:
+        if key not in MODULES:
+            return "..".join(f"{end:g}" for end in dict.fromkeys(getattr(prior, key) or []))
+        return "/".join(sorted(_drawn(getattr(prior, key))))
+
+    keys = [key for key in (*MODULES, *LIMITS) if written(shifted, key) != written(own, key)]
+    return " ".join(f"{key}:{written(shifted, key)}" for key in keys) or "none"
 
 
 def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:

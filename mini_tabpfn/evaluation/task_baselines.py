@@ -1,11 +1,11 @@
 """The baselines on synthetic tasks: each is fitted anew to every task, on its context alone.
 
 They are the models of baselines.py, given a full predictive distribution so that they can be
-scored like the network. A regressor gets a Gaussian as wide as its errors on context rows that it
-did not fit. A classifier gets one imaginary row spread over all classes, so that a class which
-the context lacks does not cost it an infinite loss.
+scored like the network. A regressor gets Student's t, as wide as its errors on context rows that it
+did not fit. A classifier gets one imaginary row spread over all classes. Both keep one unlucky
+context from costing a baseline a loss that would swamp the mean.
 
-Shape letters: B tasks, C context rows, Q query rows, P columns, K classes.
+Shape letters: B tasks, C context rows, Q query rows, P columns, K classes, M components.
 """
 
 from collections import defaultdict
@@ -85,11 +85,15 @@ def _prediction(answers: Sequence[Answer], batch: Batch) -> Prediction:
     outputs, spreads = (
         torch.tensor(np.array(part)).double() for part in zip(*answers, strict=True)
     )
-    if batch.n_classes is None:
-        means_BQ1 = outputs[..., None]
-        scales_BQ1 = spreads.clamp(min=LEAST_SPREAD)[:, None, None].expand_as(means_BQ1)
-        return Mixture(torch.zeros_like(means_BQ1), means_BQ1, scales_BQ1, *_centre_and_unit(batch))
-    return ClassPrediction((outputs * batch.y_context.shape[1] + 1 / batch.n_classes).log())
+    rows = batch.y_context.shape[1]
+    if batch.n_classes is not None:
+        return ClassPrediction((outputs * rows + 1 / batch.n_classes).log())
+    # Student's t is a mixture of Gaussians of many widths. Its tails lighten as the rows grow.
+    widths_M, freedom = 2 ** (torch.arange(-4, 12) / 3), 1 + rows / 4
+    log_weights_M = (-freedom * (widths_M.log() + 0.5 / widths_M**2)).log_softmax(0)
+    scales_B1M = spreads.clamp(min=LEAST_SPREAD)[:, None, None] * widths_M
+    components = torch.broadcast_tensors(log_weights_M, outputs[..., None], scales_B1M)
+    return Mixture(components[0], components[1], components[2], *_centre_and_unit(batch))
 
 
 def _fit(name: str, task: Question) -> Answer:

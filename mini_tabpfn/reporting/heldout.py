@@ -121,23 +121,24 @@ def _add_pools(
         "Unseen tasks": {e: e.prior_label for e in runs.values()},
     }
     baselines = list(unseen.loc[unseen["run"] == "", "model"].unique())
-    yardstick = baselines[-1] if baselines else "untrained"
-    with report.plot("pool", size=(6, 3.6)) as (axes,):
+    # Pools differ in difficulty. A run that has no pool is the closest thing to hold them against.
+    yardstick = next((label for label, run in runs.items() if not run.pool), "untrained")
+    with report.plot("pool", size=(max(6, 1.5 * len(runs)), 3.6)) as (axes,):
         for colour, (title, names) in zip(COLOURS, sets.items(), strict=False):
             table, excesses = [], []
             for run, name in names.items():
                 models = by(scores[name], "model")
                 models |= {"trained": models[run.label], "untrained": models[run.untrained_label]}
-                shown = ("trained", "untrained", *baselines)
+                shown = dict.fromkeys(["trained", yardstick, "untrained", *baselines])
                 table.append({"run": run.label} | {m: mean_of(models[m]) for m in shown})
                 excesses.append(difference(models["trained"], models[yardstick]))
             report.table(pd.DataFrame(table), f"{title}: loss", show=True)
             places = [list(runs).index(run.label) for run in names]
             draw_estimates(axes, places, excesses, label=title, color=colour)
         axes.axhline(0, color=GREY, linewidth=1)
-        axes.set_xticks(range(len(runs)), list(runs), rotation=20, ha="right")
+        axes.set_xticks(range(len(runs)), [label.replace(" ", "\n") for label in runs], size=8)
         axes.set_title(f"Loss minus that of {yardstick} on the same rows")
-        axes.legend()
+        axes.legend(loc="upper right")
 
 
 def draw_estimates(

@@ -15,7 +15,7 @@ from mini_tabpfn.evaluation.metrics import Estimate
 from mini_tabpfn.evaluation.ood import Shift, changed_axes, ood_label
 from mini_tabpfn.reporting.heldout import NOTES, add_metric_tables, draw_estimates
 from mini_tabpfn.reporting.markdown import Report
-from mini_tabpfn.reporting.plots import COLOURS, GREY
+from mini_tabpfn.reporting.plots import COLOURS, GREY, legend_panel
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,7 +95,7 @@ def _add_ladders(report: Report, shifts: Sequence[Shift], sets: Table, labels: l
     if not ladders:
         return
     report.heading("One axis at a time")
-    with report.plot("axes", len(ladders), columns=4, size=(3.6, 3.0)) as panels:
+    with report.plot("axes", len(ladders) + 1, columns=4, size=(3.4, 2.8)) as (*panels, legend):
         for axes, (key, ladder) in zip(panels, ladders.items(), strict=True):
             losses = pd.DataFrame(
                 {
@@ -105,7 +105,7 @@ def _add_ladders(report: Report, shifts: Sequence[Shift], sets: Table, labels: l
             ).T.dropna(axis="columns")
             _draw_ladder(axes, losses, labels)
             axes.set(xlabel=key, ylabel="loss")
-        panels[0].legend()
+        legend_panel(legend, panels[0])
     for key, ladder in ladders.items():
         if all("bayes" in models for models in ladder.values()):
             _add_excess(report, key, ladder, labels)
@@ -138,6 +138,6 @@ def _draw_ladder(axes: Axes, losses: pd.DataFrame, labels: list[str]) -> None:
         else:
             axes.plot(places, [found.mean for found in estimates], "--", linewidth=1, **style)
     means = losses.map(lambda found: found.mean)
-    top = min(axes.get_ylim()[1], means[labels].max(axis=None) + 1)
-    axes.set_ylim(max(axes.get_ylim()[0], means.min(axis=None) - 0.3), top)
+    top = min(axes.get_ylim()[1], means[labels].min(axis=1).max() + 1.5)
+    axes.set_ylim(max(axes.get_ylim()[0], means.min(axis=None) - 0.2), top)
     axes.set_xticks(places, losses.index)

@@ -61,6 +61,12 @@ def panels(
         figure.savefig(path, dpi=110)
 
 
+def legend_panel(axes: Axes, source: Axes) -> None:
+    """Give a whole panel to another's legend, so that long labels cover no line."""
+    axes.legend(*source.get_legend_handles_labels(), loc="upper left")
+    axes.axis("off")
+
+
 def heat_map(axes: Axes, values: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
     """Draw a frame as coloured cells, darker for larger, each with its number or its label."""
     numbers = values.to_numpy(dtype=float)

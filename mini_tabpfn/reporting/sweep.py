@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from mini_tabpfn.evaluation.heldout import Entrant, by, mean_of
@@ -13,7 +12,7 @@ from mini_tabpfn.evaluation.metrics import estimate
 from mini_tabpfn.evaluation.settings import label_of
 from mini_tabpfn.reporting.heldout import add_differences, add_transfer_matrix
 from mini_tabpfn.reporting.markdown import Report
-from mini_tabpfn.reporting.plots import COLOURS, heat_map
+from mini_tabpfn.reporting.plots import COLOURS, heat_map, legend_panel
 from mini_tabpfn.reporting.training import CAUSAL_NOTE
 
 if TYPE_CHECKING:
@@ -69,13 +68,11 @@ def add_comparison(
 
     report.heading("Curves")
     report.text("One line for each run, and one colour for each setting.")
-    columns = [c for c in CURVES if any(c in history for history in histories.values())]
-    # The last panel is left to the legend, which can be long.
+    columns = [c for c in CURVES if any(c in histories[e.run] for e in entrants)]
     with report.plot("curves", len(columns) + 1) as (*panels, legend):
         for axes, column in zip(panels, columns, strict=True):
             _draw_curves(axes, column, groups, histories)
-        legend.legend(*panels[columns.index("validation_loss")].get_legend_handles_labels(), loc=2)
-        legend.axis("off")
+        legend_panel(legend, panels[columns.index("validation_loss")])
 
 
 def _add_heat_maps(report: Report, table: pd.DataFrame, keys: list[str]) -> None:
@@ -95,7 +92,7 @@ def _draw_curves(
     axes: Axes, column: str, groups: dict[str, list[Entrant]], histories: dict[str, pd.DataFrame]
 ) -> None:
     for number, (label, runs) in enumerate(groups.items()):
-        dashes, colour = np.divmod(number, len(COLOURS))
+        dashes, colour = divmod(number, len(COLOURS))
         style = {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[dashes % 3]}
         for run in runs:
             if column in (history := histories[run.run]):

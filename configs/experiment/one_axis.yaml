@@ -1,0 +1,17 @@
+# @package _global_
+# Both networks on the narrowest prior, for `mtp eval-ood run=sweep ood=axes` to push outwards.
+defaults:
+  - override /prior: linear_chain
+
+model:
+  width: 32
+train:
+  steps: 600
+  validation_tasks: 64
+  monitor_tasks: 0
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      model: plain,ridge
