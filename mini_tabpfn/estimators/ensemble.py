@@ -115,13 +115,14 @@ class Ensemble:
     def mean(self, table: Table) -> Floats:
         return self.in_blocks(table, lambda x_QP: self.mixture_of(x_QP).mean[0].numpy())
 
-    def quantiles(self, table: Table, levels: ArrayLike) -> Floats:
+    def mean_and_quantiles(self, table: Table, levels: ArrayLike) -> Floats:
         levels_L = torch.tensor(np.atleast_1d(np.array(levels, dtype=np.float64)))
         if levels_L.ndim != 1 or not ((levels_L > 0) & (levels_L < 1)).all():
             raise UserError(f"quantiles are {levels}; give a list of numbers between 0 and 1")
 
         def of_block(x_QP: Floats) -> Floats:
-            return self.mixture_of(x_QP).quantiles(levels_L)[0].numpy()
+            mixture = self.mixture_of(x_QP)
+            return np.column_stack([mixture.mean[0], mixture.quantiles(levels_L)[0]])
 
         return self.in_blocks(table, of_block)
 

@@ -96,7 +96,7 @@ class Partition:
 
 
 def thinned(rows: np.ndarray, y_N: np.ndarray) -> np.ndarray:
-    """At most one context of rows, evenly spaced by target, which keeps its shares and quantiles."""
+    """Rows for one context. Spacing them evenly by target keeps its shares and quantiles."""
     if len(rows) <= WHOLE_ROWS:
         return rows
     middles = (np.arange(LEAF_ROWS) + 0.5) * len(rows) / LEAF_ROWS

@@ -119,7 +119,7 @@ class MiniTabPFNClassifier(ClassifierMixin, _MiniTabPFN):
 
 
 class MiniTabPFNRegressor(RegressorMixin, _MiniTabPFN):
-    """Regression with a full distribution for each row. Takes `MiniTabPFNClassifier`'s arguments."""
+    """Regression with a full distribution for each row. Its arguments are the classifier's."""
 
     def fit(self, X: Any, y: Any) -> Self:
         x = self._fit_schema(X, y)
@@ -132,10 +132,10 @@ class MiniTabPFNRegressor(RegressorMixin, _MiniTabPFN):
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """[rows, quantiles]."""
         table = self._checked(X)
-        return self.ensemble_.quantiles(table, quantiles)
+        return self.ensemble_.mean_and_quantiles(table, quantiles)[:, 1:]
 
     def predict_distribution(self, X: Any) -> Mixture:
-        """A mixture of Gaussians per row, with `log_prob`, `cdf` and `crps` of [1, rows] tensors."""
+        """A mixture of Gaussians per row. Its methods take and give [1, rows] tensors."""
         x = self._encode(X)
         return self.ensemble_.mixture_of(x)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import GAP_WORDS, as_number, tidy
+from mini_tabpfn.tables.cells import GAP_WORDS, as_number, as_numbers, tidy
 from mini_tabpfn.tables.options import ReadOptions
 
 UNITS = re.compile(r"[$€£¥₹%\s'’]")  # noqa: RUF001 (the Swiss thousands mark)
@@ -123,7 +123,8 @@ def interpret(
 
 def _plain_numbers(column: pd.Series, options: ReadOptions) -> np.ndarray | None:
     """The quick way for the usual column, which holds only numbers that Python can read."""
-    if options.gaps is None and "_" not in str(column.iloc[0]):
+    numbers_as_gaps = np.isfinite(as_numbers(options.gaps or [])).any()
+    if not numbers_as_gaps and "_" not in str(column.iloc[0]):
         with suppress(ValueError, TypeError):
             return column.to_numpy(dtype=object, na_value=np.nan).astype(np.float64)
     return None

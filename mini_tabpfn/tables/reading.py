@@ -64,13 +64,22 @@ class Reader:
             return Labelled(x, _one_type(y).rename(target), True, unlabelled)
         return Labelled(x, pd.Series(amounts, name=target), False, unlabelled)
 
-    def new_rows(self, path: Path, schema: Schema) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Chunk by chunk: the cells as typed, and the schema's columns, matched by name."""
+    def new_rows(
+        self, path: Path, schema: Schema, lacking: str | None = None
+    ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        """Chunk by chunk: all cells as typed, and the schema's columns, matched by name.
+
+        With `lacking`, the second frame has only the rows in which that column is empty.
+        """
         used = [column.name for column in schema.columns if column.kind != "unused"]
         nominal = [column.name for column in schema.columns if column.kind == "nominal"]
-        for cells in read_cells(path, used, self.options):
-            values = self._values(cells[used], nominal)
-            yield cells.reset_index(drop=True), values.reindex(columns=schema.names)
+        for chunk in read_cells(path, [*used, lacking] if lacking else used, self.options):
+            cells = chunk.reset_index(drop=True)
+            rows = self._values(cells[used], nominal).reindex(columns=schema.names)
+            yield (
+                cells,
+                rows[without_gaps(cells[lacking], self.options).isna()] if lacking else rows,
+            )
 
     def _values(self, cells: pd.DataFrame, verbatim: Sequence[str]) -> pd.DataFrame:
         table, self.notation = interpret(cells, verbatim, self.options, self.notation)

@@ -1,0 +1,170 @@
+"""`mtp predict`: from a labelled file, or a model that `mtp compare` saved, to a file of answers.
+
+Rows are read, answered and written a chunk at a time. `out` is replaced only once all succeeded.
+"""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mini_tabpfn.cli.run_folder import Run, RunFolder, sha256
+from mini_tabpfn.cli.schema import CommandConfig
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.tables.options import ReadOptions, check_kind
+from mini_tabpfn.tables.writing import suffix_of, write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from mini_tabpfn.estimators.answers import Answerer
+    from mini_tabpfn.reporting.predictions import PredictionReport
+    from mini_tabpfn.tables.reading import Reader
+
+
+@dataclass(kw_only=True)
+class Config(CommandConfig):
+    """train=FILE        labelled rows: CSV, TSV, gzip, Parquet or xlsx
+    target=NAME       the column to predict
+    test=FILE         rows to predict; by default those of train= whose target is empty
+    out=FILE          .csv, .tsv, .csv.gz or .parquet; by default predictions.csv in the run folder
+    run=FOLDER        a training run (default: the bundled model), or a compare run without train=
+    kind=             classification or regression, if auto guesses wrong
+    categorical=[a,b] columns whose numbers are codes
+    ignore=[a,b]      columns to leave out, such as a numeric ID
+    read.*            decimal=, and dates=day_first settle an ambiguous file
+    """
+
+    train: Path | None = None
+    test: Path | None = None
+    target: str | None = None
+    out: Path | None = None
+    run: Path | None = None
+    kind: str = "auto"
+    interval: float = 0.9
+    categorical: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    read: ReadOptions
+    n_estimators: int | None = None
+    device: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_kind(self.kind)
+        if self.uses_saved_model:
+            if self.train or not self.test:
+                raise UserError(f"{self.run} holds a fitted model; give it test=FILE and no train=")
+        elif not self.train or not self.target:
+            raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
+        if self.target in [*self.ignore, *self.categorical]:
+            raise UserError("the target cannot be in ignore= or categorical=; kind= sets its type")
+        if not 0 < self.interval < 1:
+            raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
+        if self.seed < 0:
+            raise UserError(f"seed is {self.seed}; give a number from 0 up")
+        if self.out:
+            suffix_of(self.out)
+            for source in filter(None, (self.train, self.test)):
+                if source.exists() and self.out.exists() and self.out.samefile(source):
+                    raise UserError(f"out={self.out} would overwrite an input; give another name")
+
+    @property
+    def uses_saved_model(self) -> bool:
+        return self.run is not None and Run.read(self.run).command == "compare"
+
+
+def run(config: Config, folder: RunFolder) -> None:
+    from mini_tabpfn.reporting.predictions import PredictionReport
+    from mini_tabpfn.tables.reading import Reader
+    from mini_tabpfn.tables.schema import refusing_stray_text
+
+    reader, report = Reader(config.read), PredictionReport(folder.path)
+    written = folder.path / f"predictions{suffix_of(config.out) if config.out else '.csv'}"
+    with refusing_stray_text():
+        answerer = (saved if config.uses_saved_model else fitted)(config, reader, folder, report)
+        write_table(answered(config, reader, answerer, report), written)
+    if config.out:
+        draft = config.out.with_name(f"{config.out.name}.part")
+        try:
+            config.out.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(written, draft).replace(config.out)
+        except OSError as error:
+            raise UserError(f"cannot write {config.out} ({error.strerror}); change out=") from error
+    folder.log(report.save(answerer, config.interval, config.out or written))
+    folder.record(inputs={str(file): sha256(file) for file in (config.train, config.test) if file})
+
+
+def fitted(
+    config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
+) -> "Answerer":
+    from mini_tabpfn.estimators.answers import Answerer
+    from mini_tabpfn.estimators.ensemble import Ensemble
+    from mini_tabpfn.tables.schema import Schema
+    from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
+
+    assert config.train and config.target
+    checkpoint = load_checkpoint(config.run)
+    folder.hold(find_checkpoint(config.run))
+    table = reader.labelled(
+        config.train, config.target, config.kind, config.categorical, config.ignore
+    )
+    if not config.test and not table.unlabelled:
+        raise UserError(f"no row of {config.train} lacks {config.target!r}; give rows as test=FILE")
+    schema, y, classes = Schema.fit(table.x, config.categorical), table.y.to_numpy(), None
+    if table.classify:
+        y, classes = table.y.factorize(sort=True)
+    ensemble = Ensemble(
+        checkpoint.network(),
+        schema,
+        schema.encode(table.x),
+        y,
+        None if classes is None else len(classes),
+        "auto" if config.n_estimators is None else config.n_estimators,
+        config.device,
+        config.seed,
+    )
+    folder.record(
+        device=str(ensemble.device),
+        prior_version=checkpoint.prior_version,
+        parent_run=config.run,
+        tasks_seen=1,
+        cells_seen=table.x.size,
+    )
+    report.training(table, schema, inferred=config.kind == "auto")
+    return Answerer.of_ensemble(
+        ensemble, None if classes is None else classes.to_numpy(), config.interval
+    )
+
+
+def saved(
+    config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
+) -> "Answerer":
+    from mini_tabpfn.estimators.answers import Answerer
+    from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
+
+    assert config.run
+    model = load_model(config.run)
+    folder.hold(config.run / MODEL_FILE, Path(MODEL_FILE).name)
+    folder.record(parent_run=config.run)
+    kind = "classification" if model.classify else "regression"
+    report.note(f"Model: {model.name}, as saved by {config.run}; {kind} of {model.target!r}.")
+    return Answerer.of_estimator(model.estimator, config.interval)
+
+
+def answered(
+    config: Config, reader: "Reader", answerer: "Answerer", report: "PredictionReport"
+) -> Iterator["pd.DataFrame"]:
+    """Each input row as it was typed, followed by its answer."""
+    import pandas as pd
+
+    source, to_fill = (config.test, None) if config.test else (config.train, config.target)
+    assert source
+    for cells, rows in reader.new_rows(source, answerer.schema, to_fill):
+        answers = answerer(rows)
+        report.add(answers)
+        if to_fill:
+            cells[to_fill] = cells[to_fill].astype(object)
+            cells.loc[rows.index, to_fill] = answers["prediction"]
+        cells = cells.rename(columns={name: f"input_{name}" for name in answers})
+        yield pd.concat([cells, answers], axis=1)
