@@ -127,7 +127,7 @@ class Composer:
             close = difflib.get_close_matches(key, list(dotted_keys(self.defaults)), n=1)
             return f"unknown key {key!r}; " + (f"did you mean {close[0]}?" if close else see_help)
         if isinstance(error, OmegaConfBaseException):
-            return f"bad value for {error.full_key}: {first_line}; {see_help}"
+            return f"bad value for {error.full_key or 'a section'}: {first_line}; {see_help}"
         if isinstance(error.__cause__, OmegaConfBaseException):
             return self.explain(error.__cause__)
         return f"{' '.join(str(error).split())}; {see_help}"

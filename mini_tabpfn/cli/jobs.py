@@ -56,6 +56,8 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
     if "TORCHELASTIC_RUN_ID" in os.environ:
         raise UserError("torchrun starts one run; start a sweep with mtp and hydra/launcher=")
     grid = composer.expand(composed, overrides)
+    if not grid:
+        raise UserError("the sweep has no jobs; give every swept key at least one value")
     signature = hashlib.sha256(json.dumps([composer.command, grid]).encode()).hexdigest()[:6]
     sweep_id = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{signature}"
     jobs = [
