@@ -1,4 +1,4 @@
-"""What the commands that score runs on synthetic tasks share: their keys, and loading the runs."""
+"""What the commands that score runs share: their keys, and loading the runs."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class TasksConfig(CommandConfig):
 
 
 @dataclass(kw_only=True)
-class ScoringConfig(TasksConfig):
+class RunsConfig(CommandConfig):
     run: str | None = None
     checkpoint: str = "best"
     baselines: list[str]
@@ -41,13 +41,19 @@ class ScoringConfig(TasksConfig):
     def __post_init__(self) -> None:
         from mini_tabpfn.evaluation.baselines import BASELINES, check_models
 
-        super().__post_init__()
         check_models(self.baselines, BASELINES)
         if self.checkpoint not in ("best", "last"):
             raise UserError(f"checkpoint is {self.checkpoint!r}; choose best or last")
 
 
-def chosen_checkpoints(config: ScoringConfig) -> dict[str, Path]:
+@dataclass(kw_only=True)
+class ScoringConfig(RunsConfig, TasksConfig):
+    def __post_init__(self) -> None:
+        RunsConfig.__post_init__(self)
+        TasksConfig.__post_init__(self)
+
+
+def chosen_checkpoints(config: RunsConfig) -> dict[str, Path]:
     """One run is taken whatever its status. Of several, only finished training runs are."""
     from mini_tabpfn.reporting.text import say
     from mini_tabpfn.training.checkpoint import find_checkpoint

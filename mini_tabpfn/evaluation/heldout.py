@@ -39,7 +39,7 @@ class Entrant:
 
     @property
     def pool(self) -> int | None:
-        return self.checkpoint.config["train"]["task_pool"]
+        return self.checkpoint.config["train"].get("task_pool")
 
     @property
     def pool_label(self) -> str:

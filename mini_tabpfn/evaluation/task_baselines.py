@@ -49,6 +49,7 @@ Answer = tuple[np.ndarray, np.ndarray | float]
 
 
 def score_baseline(name: str, tasks: TaskSet) -> list[Scores]:
+    predictions: list[Prediction]
     if name == "bayes":
         predictions = [
             bayes_prediction(batch, tasks.prior.noise_scale[0]) for batch in tasks.batches

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -142,10 +142,10 @@ def _add_pools(
 
 
 def draw_estimates(
-    axes: Axes, places: Sequence[float], estimates: Sequence[Estimate], **style: object
+    axes: Axes, places: Sequence[float], estimates: Sequence[Estimate], **style: Any
 ) -> None:
     means, margins = np.transpose([(found.mean, found.margin) for found in estimates])
-    axes.errorbar(places, means, margins, **{"marker": "o", "elinewidth": 0.8, **style})
+    axes.errorbar(places, means, margins, marker="o", elinewidth=0.8, **style)
 
 
 def _add_calibration(report: Report, scores: pd.DataFrame) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#999933"]
 GREY = "#888888"
 CJK_FONTS = ["Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei"]
-STYLE: dict[Any, Any] = {
+STYLE = {
     "text.parse_math": False,  # a column may be called $x$
     "font.size": 9,
     "axes.titlesize": 10,
@@ -39,17 +39,18 @@ def panels(
     path: Path, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
 ) -> Iterator[list[Axes]]:
     """Yield `count` axes, each of `size` inches, and save them as a PNG when the block ends."""
-    import matplotlib
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
     from matplotlib.font_manager import get_font_names
+    from matplotlib.rcsetup import cycler
 
     columns = min(columns, count)
     rows = -(-count // columns)
-    style = STYLE | {
+    style: Any = STYLE | {
         "font.family": ["DejaVu Sans", *sorted(set(CJK_FONTS) & set(get_font_names()))],
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+        "axes.prop_cycle": cycler(color=COLOURS),
     }
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    with rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still hold the text
         figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
@@ -71,10 +72,11 @@ def heat_map(axes: Axes, values: pd.DataFrame, labels: pd.DataFrame | None = Non
     """Draw a frame as coloured cells, darker for larger, each with its number or its label."""
     numbers = values.to_numpy(dtype=float)
     image = axes.imshow(numbers, cmap="Blues", aspect="auto")
+    darkness = np.asarray(image.norm(numbers))
     for (row, column), number in np.ndenumerate(numbers):
         if np.isfinite(number):
             text = f"{number:.3g}" if labels is None else str(labels.iat[row, column])
-            colour = "white" if image.norm(number) > 0.6 else "black"
+            colour = "white" if darkness[row, column] > 0.6 else "black"
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
     axes.set_xticks(range(values.shape[1]), map(str, values.columns), rotation=30, ha="right")
     axes.set_yticks(range(values.shape[0]), map(str, values.index))

@@ -93,9 +93,9 @@ def _draw_curves(
 ) -> None:
     for number, (label, runs) in enumerate(groups.items()):
         dashes, colour = divmod(number, len(COLOURS))
-        style = {"color": COLOURS[colour], "linestyle": ("-", "--", ":")[dashes % 3]}
+        line = (".-", ".--", ".:")[dashes % 3]
         for run in runs:
             if column in (history := histories[run.run]):
                 name = label if run is runs[0] else None
-                axes.plot(history[column].dropna(), marker=".", linewidth=1, label=name, **style)
+                axes.plot(history[column].dropna(), line, color=COLOURS[colour], label=name)
     axes.set(title=CURVES[column], xlabel="step")

@@ -77,9 +77,10 @@ def read_history(run: Run) -> "pd.DataFrame":
     """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
     import pandas as pd
 
-    from mini_tabpfn.training.checkpoint import load_network
+    from mini_tabpfn.training.checkpoint import load_checkpoint
 
-    load_network(run.path)
+    checkpoint = load_checkpoint(run.path)
+    _ = checkpoint.network(), checkpoint.prior
     try:
         history = pd.read_csv(run.path / "metrics.csv", index_col="step", dtype=float)
         history["validation_loss"].idxmin()
