@@ -4,6 +4,8 @@ Nothing heavy is imported before a command needs it, so help and completion are 
 """
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -91,6 +93,9 @@ def complete(line: str) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 2 for a user's mistake, 1 for training that diverged, 130 if interrupted."""
+    if arguments is None:  # our own process: collecting torch's objects over and over takes 0.9 s
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         dispatch(sys.argv[1:] if arguments is None else arguments)
     except UserError as error:
