@@ -136,6 +136,12 @@ def test_every_standard_shift_changes_the_tasks(priors, name):
     assert all(cells(shift.prior) != cells(own) for shift in make_shifts(["standard"], own))
 
 
+def test_a_shift_to_a_rare_defect_gives_it_to_every_task(priors):
+    (shift,) = make_shifts(["defect:constant+features:6"], priors["linear_chain"])
+    for batch in tasks_of(shift.prior, 8).batches:
+        assert (batch.x_context.std(1) == 0).any(-1).all()
+
+
 def scores(losses_by_run, kinds="binary"):
     return pd.concat(
         pd.DataFrame({"tasks": "t", "run": run, "kind": kinds, "loss": losses})

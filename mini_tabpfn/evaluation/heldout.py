@@ -7,6 +7,7 @@ only in their seeds share one `model` label, so every mean and difference below 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import pandas as pd
 
@@ -15,11 +16,13 @@ from mini_tabpfn.data.prior import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.metrics import Estimate, estimate
 from mini_tabpfn.evaluation.ood import Shift
-from mini_tabpfn.evaluation.scores import Scores, TaskSet, draw_tasks, score_network
+from mini_tabpfn.evaluation.scores import TaskSet, draw_tasks, score_network
 from mini_tabpfn.evaluation.settings import Settings, differing_settings, label_of, recipe_of
 from mini_tabpfn.evaluation.task_baselines import has_bayes_predictor, score_baseline
 from mini_tabpfn.models.network import Network
 from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.config import available_cores
+from mini_tabpfn.training.gradients import thread_pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,14 +126,15 @@ class Contest:
         return TaskSet(run.pool_label, prior.config, [*ids] * len(visits), batches)
 
     def score(self, tasks: TaskSet, entrants: Sequence[Entrant]) -> pd.DataFrame:
-        found: dict[tuple[str, str], list[Scores]] = {
-            (run.label, run.run): score_network(run.network, tasks.batches) for run in entrants
-        }
         starts = {(run.untrained_label, run.checkpoint.seeds.model): run for run in entrants}
-        for run in starts.values():
-            found[run.untrained_label, run.run] = score_network(run.untrained, tasks.batches)
-        for name in [*self.baselines, *["bayes"] * has_bayes_predictor(tasks.prior)]:
-            found[name, ""] = score_baseline(name, tasks)
+        networks = {(run.label, run.run): run.network for run in entrants}
+        networks |= {(run.untrained_label, run.run): run.untrained for run in starts.values()}
+        baselines = [*self.baselines, *["bayes"] * has_bayes_predictor(tasks.prior)]
+        # Tasks are too small to split an operation over cores, so each network gets a core.
+        with thread_pool(available_cores()) as pool:
+            jobs = pool.map(score_network, networks.values(), repeat(tasks.batches))
+            found = {(name, ""): score_baseline(name, tasks) for name in baselines}
+            found = dict(zip(networks, jobs, strict=True)) | found
         scores = pd.DataFrame(
             {"tasks": tasks.name, "model": model, "run": run, "task_id": task_id, **task}
             for (model, run), per_task in found.items()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from mini_tabpfn.data.components import MODULES
+from mini_tabpfn.data.components import FREELY_COMBINED, MODULES
 from mini_tabpfn.data.config import LIMITS, MAX_FEATURES, MAX_ROWS, PriorConfig
 from mini_tabpfn.errors import UserError
 
@@ -39,15 +39,15 @@ def standard_suite(prior: PriorConfig) -> dict[str, str]:
     features, (fewest, most) = prior.features[1], prior.context_rows
     noise, gaps = prior.noise_scale[1], prior.missing[1] * (prior.missing_chance > 0)
 
-    def beyond(high: int, limit: int) -> str:
-        return f"{min(math.ceil(1.5 * high), limit)}..{min(2 * high, limit)}"
+    def beyond(high: int, limit: int, *factors: float) -> str:
+        return "..".join(str(min(math.ceil(factor * high), limit)) for factor in factors)
 
     return {
         "nonlinear_chain": f"function:{'/'.join(NONLINEAR)}+graph:chain",
         "linear_sparse_dag": "function:linear+graph:sparse_dag",
         "heteroskedastic_regression": "noise:heteroskedastic+target:regression",
-        "more_features": f"features:{beyond(features, MAX_FEATURES)}",
-        "more_context": f"context_rows:{beyond(most, MAX_ROWS)}",
+        "more_features": f"features:{beyond(features, MAX_FEATURES, 1.5, 2)}",
+        "more_context": f"context_rows:{beyond(most, MAX_ROWS, 1.25, 1.5)}",
         "fewer_context": f"context_rows:{max(fewest // 4, 2)}..{max(fewest // 2, 2)}",
         "more_noise": f"noise_scale:{min(noise + 0.5, 100):g}",
         "more_missing": f"missing:{gaps + (1 - gaps) / 4:g}",
@@ -80,7 +80,11 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
     if key in MODULES:
         if key in ("graph", "root", "function") and _drawn(prior.link) == {"gaussian_linear"}:
             prior = prior.only("link", "parents")  # the other link would ignore the change
-        return prior.only(key, *value.split("/"))
+        prior = prior.only(key, *value.split("/"))
+        if key in FREELY_COMBINED:  # a weight is a chance there, and every task is to be shifted
+            always: Any = {name: own | {"weight": 1.0} for name, own in getattr(prior, key).items()}
+            prior = replace(prior, **{key: always})
+        return prior
     if key not in (keys := [*LIMITS, "distance"]):
         raise UserError(
             f"a shift cannot change {key!r}; choose from {', '.join([*MODULES, *keys])}"

@@ -19,7 +19,7 @@ class Config(ScoringConfig):
     """
 
     ood: list[str] = field(default_factory=lambda: ["standard"])
-    n_tasks: int = 64
+    n_tasks: int = 48
     baselines: list[str] = field(default_factory=lambda: ["mean", "linear"])
 
     def __post_init__(self) -> None:
