@@ -7,6 +7,7 @@ Shape letters: N rows, Q query rows, P columns, K classes, M mixture components.
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from mini_tabpfn.training.device import choose_device
 
 CACHE_BYTES = 2**30  # contexts past this are encoded again whenever they are needed
 WHOLE_COLUMNS, LEAF_COLUMNS = 500, 100  # the most that one context is shown
-DOUBLE_ROWS = 100  # float64 costs nothing on so few rows, and removes rounding between batches
+DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
 BLOCK_ROWS, BLOCK_CELLS = 8_192, 2**24
 DECODE_CELLS = 2**20
 LEAST_SCALE = 1e-6  # of a mixture component, as a share of the target's range
@@ -72,7 +73,8 @@ class Ensemble:
             for number, member in enumerate(self.members)
             for leaf, rows in member.leaves(x_NP).items()
         }
-        self._start(network, choose_device(device))
+        dtype = torch.float64 if len(y_N) <= DOUBLE_ROWS else torch.float32
+        self._start(network, choose_device(device), dtype)
         for place in self.rows:
             if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
                 self._context(place)
@@ -92,9 +94,8 @@ class Ensemble:
                 view, Partition(x_NP[:, seen], nominal[seen], y_NK, seed) if large else None
             )
 
-    def _start(self, network: Network, device: torch.device) -> None:
-        self.device, weight = device, next(network.parameters())
-        dtype = torch.float64 if len(self.y_N) <= DOUBLE_ROWS else torch.float32
+    def _start(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype, weight = device, dtype, next(network.parameters())
         ready = (weight.device, weight.dtype) == (device, dtype)
         self.network = network if ready else copy.deepcopy(network).to(device, dtype)
         self.contexts: dict[Place, Context] = {}
@@ -107,7 +108,8 @@ class Ensemble:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._start(self.network, torch.device(self.device if torch.cuda.is_available() else "cpu"))
+        device = torch.device(self.device if torch.cuda.is_available() else "cpu")
+        self._start(self.network, device, self.dtype)
 
     def probabilities(self, table: Table) -> Floats:
         return self.in_blocks(table, self.probabilities_of)
@@ -227,7 +229,12 @@ class Ensemble:
             classes, y_C = np.unique(y_C, return_inverse=True)
             n_classes = len(classes)
         x_BCP, nominal_BP = self._batch(view(self.x_NP[rows])), self._batch(view.nominal)
-        return self.network.encode(x_BCP, self._batch(y_C), n_classes=n_classes, nominal=nominal_BP)
+        encode = partial(Network.encode, n_classes=n_classes, nominal=nominal_BP)
+        try:
+            return encode(self.network, x_BCP, self._batch(y_C))
+        except torch.linalg.LinAlgError:  # thousands of equal rows can be too much for float32
+            self._start(self.network, self.device, torch.float64)
+            return encode(self.network, x_BCP, self._batch(y_C))
 
     def _batch(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, device=self.device)[None]

@@ -13,7 +13,7 @@ from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
 WHOLE_ROWS = 2_000  # up to here, all rows are one context
-LEAF_ROWS, LEAST_LEAF_ROWS = 1_000, 200
+LEAF_ROWS = 1_000
 BINS = 128
 MAX_OUTPUTS = 16
 LEVEL_PRIOR = 20  # rows' worth of the overall mean that each level's mean is drawn towards
@@ -76,7 +76,7 @@ class Partition:
             self.places.append(means.argsort().argsort() if is_nominal else np.arange(n_bins))
         self.tree = DecisionTreeRegressor(
             min_samples_split=LEAF_ROWS + 1,
-            min_samples_leaf=LEAST_LEAF_ROWS,
+            min_samples_leaf=LEAF_ROWS // 5,
             max_features=0.7,
             random_state=seed,
         ).fit(self._inputs(x_NP), y_NK)

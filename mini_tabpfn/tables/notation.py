@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import GAP_WORDS, as_number, as_numbers, tidy
+from mini_tabpfn.tables.cells import CLEAR_DATE, GAP_WORDS, as_numbers, tidy
 from mini_tabpfn.tables.options import ReadOptions
 
 UNITS = re.compile(r"[$€£¥₹%\s'’]")  # noqa: RUF001 (the Swiss thousands mark)
@@ -68,8 +68,9 @@ class Words:
         codes, values = pd.factorize(without_gaps(column, options))
         words = values.tolist()
         meanings = [readings(word) if isinstance(word, str) else None for word in words]
-        texts = [word for word, meaning in zip(words, meanings, strict=True) if not meaning]
-        if sum(np.isnan(as_number(str(text))) for text in texts) > len(words) / 5:
+        pairs = zip(map(str, words), meanings, strict=True)
+        texts = [w for w, meaning in pairs if not meaning and not CLEAR_DATE.match(w)]
+        if np.isnan(as_numbers(texts)).sum() > len(words) / 5:
             meanings = [None] * len(words)
         return cls(name, codes, words, meanings)
 

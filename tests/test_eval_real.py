@@ -1,0 +1,76 @@
+"""`mtp eval-real`, and the real-data score that training can follow."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+
+from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+
+KINDS = {"two": "classification", "three": "classification", "amount": "regression"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("tables"), np.random.default_rng(0)
+    x = pd.DataFrame({"x": rng.normal(size=60).round(3), "side": rng.choice(["l", "r"], 60)})
+    signal = x["x"] + (x["side"] == "l") + rng.normal(0, 0.5, 60)
+    targets = [np.where(signal > 0, "yes", "no"), np.digitize(signal, [0, 1]), signal.round()]
+    for name, target in zip(KINDS, targets, strict=True):
+        x.assign(target=target).to_csv(folder / f"{name}.csv.gz", index=False)
+    index = pd.DataFrame(KINDS.items(), columns=["name", "kind"])
+    index.to_csv(folder / "index.csv", index=False)
+    recorded = index.assign(error=0.3, seconds=1.0, model="catboost")
+    recorded.to_csv(folder / "baselines.csv", index=False)
+    return folder
+
+
+def error_by_hand(name, table, seed):
+    table = table.iloc[np.random.RandomState(seed).permutation(60)]
+    x, y = table.drop(columns="target"), table["target"].to_numpy()
+    if name == "amount":
+        predicted = MiniTabPFNRegressor(n_estimators=1).fit(x[:40], y[:40]).predict(x[40:])
+        return np.sqrt(np.mean((predicted - y[40:]) ** 2)) / y[40:].std()
+    shares = MiniTabPFNClassifier(n_estimators=1).fit(x[:40], y[:40]).predict_proba(x[40:])
+    return 1 - roc_auc_score(y[40:], shares[:, 1]) if name == "two" else log_loss(y[40:], shares)
+
+
+def test_errors_and_their_ratio_follow_the_protocol(mtp, data):
+    result = mtp("eval-real", "run=bundled", f"data={data}", "n_estimators=1", "baselines=mean")
+    scores = pd.read_csv(result.folder / "metrics.csv").set_index(["model", "name"])
+    assert set(scores.index.levels[0]) == {"trained", "untrained", "mean"}
+    expected = [
+        np.mean([error_by_hand(name, pd.read_csv(data / f"{name}.csv.gz"), s) for s in range(3)])
+        for name in KINDS
+    ]
+    np.testing.assert_allclose(scores["error"]["trained"][list(KINDS)], expected, atol=1e-6)
+    assert scores["error"]["mean", "two"] == 0.5 and (scores["seconds"] > 0).all()
+    ratio = np.prod((np.array(expected) + 0.01) / 0.31) ** (1 / 3)
+    assert result.manifest["error_ratios"]["trained"] == pytest.approx(ratio)
+    assert result.manifest["reference"] == "catboost (recorded)"
+    assert (result.folder / "real.png").exists()
+
+
+def test_by_default_it_scores_scikit_learns_tables_beside_four_baselines(mtp, trained_run):
+    result = mtp("eval-real", f"run={trained_run}", "splits=1", "max_rows=30", "n_estimators=1")
+    ratios = result.manifest["error_ratios"]
+    assert (
+        len(ratios) == 6 and ratios["gradient_boosting"] == 1 and ratios["linear"] < ratios["mean"]
+    )
+    assert all(name in result.out for name in ("iris", "wine", "digits", "diabetes", "cancer"))
+
+
+def test_a_folder_needs_no_index_but_needs_tables(mtp, data, tmp_path):
+    words = ["eval-real", "run=bundled", f"data={tmp_path}", "baselines=mean", "splits=1"]
+    assert "not a folder of tables" in mtp.refuses(*words)
+    pd.read_csv(data / "two.csv.gz").to_csv(tmp_path / "a|b.csv", index=False)
+    assert "no column 'y'" in mtp.refuses(*words, "target=y")
+    assert r"a\|b" in (mtp(*words).folder / "report.md").read_text()
+
+
+def test_training_can_follow_a_real_score_which_changes_no_weight(mtp, data, trained_run):
+    folder = mtp("train", "experiment=debug", f"train.real_data={data}").folder
+    assert (pd.read_csv(folder / "metrics.csv")["real_error_ratio"].dropna() > 0).sum() > 1
+    x = np.arange(20.0)[:, None]
+    own, other = (MiniTabPFNRegressor(run).fit(x, x[:, 0] ** 2) for run in (folder, trained_run))
+    np.testing.assert_array_equal(own.predict(x), other.predict(x))
