@@ -23,7 +23,7 @@ from mini_tabpfn.data.seeds import Seeds, derive
 from mini_tabpfn.errors import UserError
 
 TASKS_PER_SHAPE, TASKS_PER_TARGET = 8, 4
-MAX_ATTEMPTS = 200
+MAX_ATTEMPTS, MAX_ROW_ATTEMPTS = 200, 20
 # Steps of the sequences, in units of 2**-63: square roots of primes, which no fraction relates.
 STEPS = [isqrt(prime << 126) for prime in (2, 3, 7, 5, 13)]
 
@@ -90,7 +90,8 @@ class Prior:
             y_N = _flip_labels(draw, y_N)
             _remove_cells(draw, table, y_N)
             context_y = y_N[draw.n_calibration : -shape.n_query]
-            if context_y.min() < context_y.max():
+            # In a forecast, a rare class may lie wholly in the future: new rows will not help.
+            if context_y.min() < context_y.max() or attempt - mechanism_attempt == MAX_ROW_ATTEMPTS:
                 return _task(draw, table, y_N, split, task_id, task_seed, rejections)
             rejections.append("one target value in the context")
         raise UserError(
