@@ -17,6 +17,7 @@ from torch import Tensor
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import partition
+from mini_tabpfn.estimators.guide import Guide
 from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
 from mini_tabpfn.estimators.views import View, automatic_members
 from mini_tabpfn.models.network import Context, Network
@@ -43,7 +44,7 @@ class Member:
     def leaves(self, x_NP: Floats) -> dict[int, np.ndarray]:
         if self.partition is None:
             return {0: np.arange(len(x_NP))}
-        return self.partition.leaves(x_NP[:, np.sort(self.view.columns)])
+        return self.partition.leaves(x_NP)
 
 
 class Ensemble:
@@ -64,14 +65,14 @@ class Ensemble:
             n_members = automatic_members(len(y_N), int(schema.used.sum()))
         if not isinstance(n_members, int | np.integer) or n_members < 1:
             raise UserError(f"n_estimators is {n_members!r}; give auto, or a number from 1 up")
-        self.schema, self.x_NP, self.n_classes = schema, x_NP, n_classes
+        self.schema, self.n_classes = schema, n_classes
         self.centre, self.unit = (0, 1) if n_classes else (np.median(y_N), np.ptp(y_N))
         self.y_N = y_N if n_classes else (y_N - self.centre) / (self.unit or 1)
-        self.members = list(self._members(int(n_members), np.random.default_rng(seed)))
+        self.members = list(self._members(x_NP, int(n_members), np.random.default_rng(seed)))
         self.rows = {
             (number, leaf): thinned(rows, self.y_N)
             for number, member in enumerate(self.members)
-            for leaf, rows in member.leaves(x_NP).items()
+            for leaf, rows in member.leaves(self.x_NP).items()
         }
         dtype = torch.float64 if len(y_N) <= DOUBLE_ROWS else torch.float32
         self._start(network, choose_device(device), dtype)
@@ -79,20 +80,28 @@ class Ensemble:
             if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
                 self._context(place)
 
-    def _members(self, count: int, rng: np.random.Generator) -> Iterator[Member]:
-        x_NP, nominal, columns = self.x_NP, self.schema.nominal, np.flatnonzero(self.schema.used)
-        if len(columns) == 0 or np.ptp(self.y_N) == 0:
+    def _members(self, x_NP: Floats, count: int, rng: np.random.Generator) -> Iterator[Member]:
+        """Also chooses the columns, fits the guide, and keeps the training rows with both."""
+        self.columns, self.guide = np.flatnonzero(self.schema.used), None
+        if len(self.columns) == 0 or np.ptp(self.y_N) == 0:
             return
-        large = len(x_NP) > WHOLE_ROWS
+        large, nominal = len(x_NP) > WHOLE_ROWS, self.schema.nominal
         y_NK = partition.outputs_of(self.y_N, self.n_classes, rng)
-        if len(columns) > (most := LEAF_COLUMNS if large else WHOLE_COLUMNS):
-            columns = partition.strongest_columns(x_NP, nominal, y_NK, columns, most)
+        if len(self.columns) > (most := LEAF_COLUMNS if large else WHOLE_COLUMNS):
+            self.columns = partition.strongest_columns(x_NP, nominal, y_NK, self.columns, most)
+        self.x_NP, nominal = x_NP[:, self.columns], nominal[self.columns]
+        if large:
+            self.guide, classify = Guide(), self.n_classes is not None
+            guide_NK = self.guide.fit_transform(self.x_NP, self.y_N, nominal, classify, rng)
+            self.x_NP = np.hstack([self.x_NP, guide_NK])
+            nominal = np.pad(nominal, (0, guide_NK.shape[1]))
         for number in range(count):
-            view = View.fit(x_NP, nominal, columns, number, rng)
-            seen, seed = np.sort(view.columns), int(rng.integers(2**31))
-            yield Member(
-                view, Partition(x_NP[:, seen], nominal[seen], y_NK, seed) if large else None
-            )
+            view = View.fit(self.x_NP, nominal, number, rng)
+            yield Member(view, Partition(self.x_NP, nominal, y_NK, rng) if large else None)
+
+    def _inputs(self, x_QP: Floats) -> Floats:
+        x_QP = x_QP[:, self.columns]
+        return np.hstack([x_QP, self.guide.transform(x_QP)]) if self.guide else x_QP
 
     def _start(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype, weight = device, dtype, next(network.parameters())
@@ -186,7 +195,8 @@ class Ensemble:
 
         def of_block(x_QP: Floats) -> Floats:
             chunks = self._chunks(np.arange(len(x_QP)), view, len(rows))
-            tokens = [self.network.embed(context, self._batch(view(x_QP[c]))) for c in chunks]
+            x_QP = view(self._inputs(x_QP))
+            tokens = [self.network.embed(context, self._batch(x_QP[c])) for c in chunks]
             return torch.cat(tokens, 1)[0].cpu().numpy()
 
         return self.in_blocks(table, of_block)
@@ -196,6 +206,7 @@ class Ensemble:
         self, x_QP: Floats
     ) -> Iterator[tuple[Place, np.ndarray, ClassPrediction | Mixture | None]]:
         """What each context says about the rows that fall in it. One with one class says None."""
+        x_QP = self._inputs(x_QP)
         for number, member in enumerate(self.members):
             for leaf, queries in member.leaves(x_QP).items():
                 if self._is_pure(place := (number, leaf)):

@@ -13,7 +13,7 @@ from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
 WHOLE_ROWS = 2_000  # up to here, all rows are one context
-LEAF_ROWS = 1_000
+LEAF_ROWS = 800
 BINS = 128
 MAX_OUTPUTS = 16
 LEVEL_PRIOR = 20  # rows' worth of the overall mean that each level's mean is drawn towards
@@ -64,12 +64,14 @@ def strongest_columns(
 
 
 class Partition:
-    def __init__(self, x_NP: Floats, nominal: Flags, y_NK: Floats, seed: int) -> None:
+    def __init__(
+        self, x_NP: Floats, nominal: Flags, y_NK: Floats, rng: np.random.Generator
+    ) -> None:
         from sklearn.tree import DecisionTreeRegressor  # a second of start-up, so only when needed
 
         self.edges = [bin_edges(x_NP[:, j], nominal[j], BINS) for j in range(len(nominal))]
         self.places = []  # of each column's bins on a line: levels are ordered by their mean target
-        along_N = y_NK @ np.random.default_rng(seed).normal(size=(y_NK.shape[1], 1))
+        along_N = y_NK @ rng.normal(size=(y_NK.shape[1], 1))
         for column_N, edges, is_nominal in zip(x_NP.T, self.edges, nominal, strict=True):
             n_bins = len(edges) + 2
             means = bin_means(binned(column_N, edges), n_bins, along_N)[:, 0]
@@ -78,7 +80,7 @@ class Partition:
             min_samples_split=LEAF_ROWS + 1,
             min_samples_leaf=LEAF_ROWS // 5,
             max_features=0.7,
-            random_state=seed,
+            random_state=int(rng.integers(2**31)),
         ).fit(self._inputs(x_NP), y_NK)
 
     def leaves(self, x_NP: Floats) -> dict[int, np.ndarray]:

@@ -49,10 +49,8 @@ class View:
     coded: dict[int, Floats] = field(default_factory=dict)  # values, in order
 
     @classmethod
-    def fit(
-        cls, x: Floats, nominal: Flags, columns: np.ndarray, member: int, rng: np.random.Generator
-    ) -> "View":
-        recipe = recipe_of(member)
+    def fit(cls, x: Floats, nominal: Flags, member: int, rng: np.random.Generator) -> "View":
+        recipe, columns = recipe_of(member), np.arange(len(nominal))
         if member > 0:
             columns = rng.permutation(columns)[: int(np.ceil(recipe.share * len(columns)))]
         view = cls(columns, nominal[columns])

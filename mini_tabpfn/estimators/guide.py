@@ -1,0 +1,61 @@
+"""What all rows of a large table say, as extra columns for each local context.
+
+A thousand rows cannot learn an effect that is rare or faint, which the whole table shows clearly.
+So gradient boosting summarises the table, and the network decides how far to trust it. A training
+row gets the estimate of a model that never saw it, just as a new row does.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mini_tabpfn.tables.cells import Floats
+from mini_tabpfn.tables.schema import Flags
+
+FOLDS = 4
+MAX_CLASSES = 10  # boosting grows a tree per class, so rarer classes are pooled
+LEAST_PROBABILITY = 1e-6
+
+
+class Guide:
+    def fit_transform(
+        self,
+        x_NP: Floats,
+        y_N: np.ndarray,
+        nominal: Flags,
+        classify: bool,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """[rows, outputs]: the estimated target, or the log probabilities of the classes."""
+        from mini_tabpfn.estimators.classical import ClassicalClassifier, ClassicalRegressor
+
+        self.n_classes = None
+        if classify:
+            y_N = (
+                np.argsort(-np.bincount(y_N), kind="stable")
+                .argsort()[y_N]
+                .clip(max=MAX_CLASSES - 1)
+            )
+            self.n_classes = int(y_N.max()) + 1
+        estimator = ClassicalClassifier if classify else ClassicalRegressor
+        fold_N = rng.permutation(len(y_N)) % FOLDS
+        self.models = []
+        estimates = []
+        for fold in range(FOLDS):
+            model = estimator(
+                "gradient_boosting", {"max_features": 0.5}, nominal, int(rng.integers(2**31))
+            )
+            self.models.append(model.fit(x_NP[fold_N != fold], y_N[fold_N != fold]))
+            estimates.append(self._estimate(model, x_NP[fold_N == fold]))
+        return np.concatenate(estimates)[fold_N.argsort(kind="stable").argsort()]
+
+    def transform(self, x_NP: Floats) -> Floats:
+        return np.mean([self._estimate(model, x_NP) for model in self.models], axis=0)
+
+    def _estimate(self, model: Any, x_NP: Floats) -> Floats:
+        if self.n_classes is None:
+            return model.predict(x_NP)[:, None]
+        logs_NK = np.zeros((len(x_NP), self.n_classes))  # a fold may lack a class
+        logs_NK[:, model.classes_] = model.predict_proba(x_NP)
+        logs_NK = np.log(logs_NK.clip(LEAST_PROBABILITY))
+        return logs_NK[:, 1:] - logs_NK[:, :1] if self.n_classes == 2 else logs_NK
