@@ -177,6 +177,15 @@ ALL = {"link": "observed", "columns__share": [1, 1]} | ONE
 CLASSES = {"classes": [5, 5]}
 COLLINEAR = VECTOR | {"root": "factors", "root__count": [1, 1], "root__residual": [0.1, 0.1]}
 
+
+def close_but_distinct(task):
+    """The share of rows whose nearest neighbour is far closer in rank than the tenth, not equal."""
+    ranks = task.x.argsort(0).argsort(0)
+    gaps = np.sort(np.abs(ranks[:, None] - ranks).sum(-1))
+    distinct = len(np.unique(task.x, axis=0)) / len(task.x)
+    return np.mean(gaps[:, 1] < 0.4 * gaps[:, 10]) - (1 - distinct)
+
+
 CASES = {
     "graph/chain": case(lambda t: direct_links(t).sum(0).max(), 2, 2, "star", **GRAPH),
     "graph/star": case(lambda t: direct_links(t).sum(0).max(), 8, 8, "chain", **GRAPH),
@@ -286,6 +295,7 @@ CASES = {
     "defect/duplicate_rows": case(
         lambda t: 1 - len(np.unique(np.c_[t.x, t.y], axis=0)) / 500, 0.03, 0.4
     ),
+    "defect/near_copies": case(close_but_distinct, 0.2, 1, features=[12, 12]),
 }
 
 

@@ -12,7 +12,7 @@ defaults:
   - shift: [none, translated, extrapolated]
   - columns: [irrelevant, collinear, nominal, high_cardinality, integer_coded, ordinal, indicator,
       count, mostly_zero, warped, rounded]
-  - defect: [outliers, constant, duplicate_rows]
+  - defect: [outliers, constant, duplicate_rows, near_copies]
   - _self_
 
 name: default

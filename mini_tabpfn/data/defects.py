@@ -34,3 +34,19 @@ def duplicate_rows(draw: Draw, table: Table, y_N: Array, *, share: Range) -> Non
     if len(originals):
         sources = draw.row_rng.choice(originals, len(copies))
         table.shown_PN[:, copies], y_N[copies] = table.shown_PN[:, sources], y_N[sources]
+
+
+def near_copies(draw: Draw, table: Table, y_N: Array, *, share: Range, jitter: Range) -> None:
+    """Rows come in small groups, as repeated measurements of one subject do.
+
+    A copy's values lie a few ranks from its original's, so every column keeps its kind of values.
+    """
+    episode, size = slice(draw.n_calibration, None), draw.n_episode
+    duplicate_rows(draw, table, y_N, share=share)
+    width = size * draw.log_uniform(*jitter)
+    for x_PN in [table.shown_PN[:, episode]] + [y_N[None, episode]] * (not draw.shape.n_classes):
+        order_PN = x_PN.argsort(1, kind="stable")
+        moved_PN = np.arange(size) + width * draw.row_rng.standard_normal(x_PN.shape)
+        np.put_along_axis(
+            x_PN, np.take_along_axis(order_PN, moved_PN.argsort(1), 1), np.sort(x_PN), 1
+        )

@@ -1,3 +1,3 @@
 duplicate_rows:
-  weight: 0.06
+  weight: 0.04
   share: [0.03, 0.4]
