@@ -49,7 +49,7 @@ class _Classical(TableEstimator):
         if self.name == "mlp":
             return SingleTaskMLP(classify, self.random_state, settings)
         if self.name == "linear":
-            return _linear_model(classify, inputs.shape[1], **settings)
+            return _linear_model(classify, inputs, **settings)
         from sklearn import ensemble as trees
 
         if self.name == "random_forest":
@@ -60,7 +60,10 @@ class _Classical(TableEstimator):
         defaults = {
             "categorical_features": self.schema_.nominal[self.schema_.used],
             "min_samples_leaf": int(np.clip(len(y) // 20, 1, 20)),  # 20 cannot split a tiny table
-            "l2_regularization": 1.0,  # without it, class probabilities are far too sure
+            # Without these three, small tables are overfitted and probabilities far too sure.
+            "max_leaf_nodes": int(np.clip(len(y) // 100, 8, 31)),
+            "max_features": 0.5,
+            "l2_regularization": 3.0,
             "max_iter": 100 if len(y) < 10_000 else 1000,
             "early_stopping": len(y) >= 10_000 and (not classify or np.bincount(y).min() > 1),
             "random_state": self.random_state,
@@ -129,14 +132,16 @@ class ClassicalRegressor(RegressorMixin, _Classical):
         return pd.DataFrame(weights, terms, ["coefficient"])
 
 
-def _linear_model(classify: bool, n_inputs: int, penalty: float | None = None) -> Any:
+def _linear_model(classify: bool, inputs: Floats, penalty: float | None = None) -> Any:
     if classify:
         return LogisticRegression(C=1 / (penalty or 1), max_iter=1000)
     if penalty:
         return Ridge(penalty)
-    # Below three coefficients no shrinkage beats least squares throughout (Stein, 1956). From
-    # there on, leave-one-out error chooses the penalty.
-    return LinearRegression() if n_inputs < 3 else RidgeCV(np.logspace(-6, 4, 21))
+    n_rows, n_inputs = inputs.shape
+    if n_inputs < 3:  # here no shrinkage beats least squares throughout (Stein, 1956)
+        return LinearRegression()
+    # With few rows per input, leave-one-out error often favours a fit through every point.
+    return RidgeCV(np.logspace(-6 if n_rows >= 3 * n_inputs else 0, 4, 21))
 
 
 class SingleTaskMLP:

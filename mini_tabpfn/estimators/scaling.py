@@ -19,7 +19,7 @@ MAX_LEVELS = 100  # rarer levels get no indicator of their own
 
 
 class Scaler:
-    """Fills gaps with the median, shortens long tails as `tails` says, and standardises."""
+    """Fills gaps and infinities with the median, shortens long tails, and standardises."""
 
     def __init__(self, x: Floats, tails: str = "none") -> None:
         self.tails = tails
@@ -30,7 +30,7 @@ class Scaler:
                 deviations = np.abs(finite - self.median[j])
                 self.spread[j] = np.median(deviations[deviations > 0]) if deviations.any() else 1
         centred = self._centre(x)
-        long = np.flatnonzero(np.abs(centred).max(0) > LONG_TAIL) if tails != "none" else []
+        long = np.flatnonzero((np.abs(centred).max(0) > LONG_TAIL) & (tails != "none"))
         self.quantiles = {int(j): np.quantile(centred[:, j], np.linspace(0, 1, 101)) for j in long}
         shortened = self._shorten(centred)
         self.mean, self.deviation = shortened.mean(0), shortened.std(0)
@@ -41,7 +41,8 @@ class Scaler:
 
     def _centre(self, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            return np.nan_to_num((x - self.median) / self.spread).clip(-FARTHEST, FARTHEST)
+            centred = ((x - self.median) / self.spread).clip(-FARTHEST, FARTHEST)
+        return np.where(np.isfinite(x), centred, 0)
 
     def _shorten(self, centred: Floats) -> Floats:
         for j, quantiles in self.quantiles.items():
@@ -95,7 +96,7 @@ class TreeEncoder:
         return cls(nominal, Scaler(x), np.nan_to_num(x).max(0, initial=0).clip(max=254))
 
     def transform(self, x: Floats) -> Floats:
-        gaps = np.isnan(x) | (self.nominal & (x > self.last_codes))
+        gaps = ~np.isfinite(x) | (self.nominal & (x > self.last_codes))
         return np.where(gaps, np.nan, np.where(self.nominal, x, self.scaler.transform(x)))
 
 

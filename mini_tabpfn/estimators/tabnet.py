@@ -61,7 +61,9 @@ class _TabNet(TableEstimator, TabNetConfig):
             x, unlabelled = self._refit_schema(as_table(X), self._checked(X_unlabelled))
         x, y, weights = x[weights > 0], y[weights > 0], weights[weights > 0]
         first, row = distinct_rows(np.column_stack([x, y]))
-        x, y, weights = x[first], y[first], np.bincount(row, weights)
+        x, y, weights = x[first], y[first], np.bincount(row, weights).astype(float)
+        bits = x.view(np.int64)  # under which a gap equals a gap
+        twins = np.r_[0, (bits[1:] != bits[:-1]).any(1).cumsum()]
         seen = x if X_unlabelled is None else np.vstack([x, unlabelled])
         self.inputs_ = TabNetInputs(
             seen, self.schema_, self.feature_groups, self.tails, self.max_categories
@@ -82,7 +84,7 @@ class _TabNet(TableEstimator, TabNetConfig):
             self.inputs_.rows(x, torch.float32, device),
             torch.tensor(y, dtype=torch.int64 if y.ndim == 1 else torch.float32),
             torch.tensor(weights / weights.max()),
-            torch.tensor(distinct_rows(x[:, self.inputs_.membership.any(0)])[1]),
+            torch.tensor(twins),
             max_updates,
         )
         self.network_, self.history_ = network.cpu().double(), trainer.history
@@ -163,7 +165,7 @@ class TabNetClassifier(ClassifierMixin, _TabNet):
         likeliest = self.predict_proba(X).argmax(1)
         return self.classes_[likeliest]
 
-    def _class_weights(self, totals: Floats) -> Floats:
+    def _class_weights(self, totals: np.ndarray) -> np.ndarray:
         if self.class_weight == "balanced":
             return 1 / np.where(totals > 0, totals, 1)
         given, known = self.class_weight or {}, set(self.classes_)

@@ -24,7 +24,7 @@ class TabNetConfig:
     weight_decay: float = 0.1
     validation_fraction: float = 0.125  # that each member holds out; 0 turns early stopping off
     patience: int = 4  # checks in a row with a worse held-out loss, after which training stops
-    pretrain_updates: int = 1000
+    pretrain_updates: int = 500
     pretrain_ratio: float = 0.3  # the share of cells that pretraining hides
 
     def checked(self) -> "TabNetConfig":

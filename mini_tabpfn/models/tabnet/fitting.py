@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.tabnet.network import Decoder, Rows, Steps, TabNet
@@ -26,7 +25,7 @@ NORM_ROWS = 1024  # that the norms' statistics are measured on
 MIN_DISTINCT_ROWS = 40  # with fewer, none is held out
 MAX_HELD_OUT_ROWS = 4096
 MAX_FAILURES_IN_A_ROW = 10
-WARM_UP = 0.05
+WARM_UP, AVERAGED = 0.05, 0.04  # shares of the run
 
 
 @dataclass
@@ -88,23 +87,22 @@ class Trainer:
         batches = self._batches(weights_N * ~held_MN)
         optimiser = _Optimiser(network, self, max_updates)
         averaged = copy.deepcopy(network).to(self.device)
-        averages, follow = (
-            list(averaged.parameters()),
-            get_ema_multi_avg_fn(1 - min(1, 25 / max_updates)),
-        )
+        average = _as_one_vector(averaged)
         recent: list[float] = []
         setbacks = 0
         for update in range(1, max_updates + 1):
             losses_MN, steps = losses(network, next(batches))
             loss = losses_MN.mean(1).sum()
             optimiser.step(loss + config.sparsity * steps.entropy())
-            follow(averages, optimiser.parameters, update)
+            average.lerp_(optimiser.vector, min(1, 1 / (AVERAGED * max_updates)))
             recent.append(loss.item() / config.n_estimators)
             if (max_updates - update) % math.ceil(max_updates / CHECKS):
                 continue
             history.updates.append(update)
             history.train_loss.append(sum(recent) / len(recent))
             recent.clear()
+            if not held_MN.any() and update < max_updates:
+                continue
             with torch.no_grad():
                 averaged.train()(*norm_rows)
                 if held_MN.any():
@@ -151,9 +149,9 @@ class _Optimiser:
 
     def __init__(self, model: nn.Module, trainer: Trainer, n_updates: int) -> None:
         config, self.history = trainer.config, trainer.history
-        self.parameters = list(model.parameters())
+        self.parameters, self.vector = list(model.parameters()), _as_one_vector(model)
         self.adam = torch.optim.AdamW(
-            self.parameters, betas=(0.9, 0.95), weight_decay=config.weight_decay, fused=True
+            [self.vector], betas=(0.9, 0.95), weight_decay=config.weight_decay, fused=True
         )
         self.rates = (
             config.learning_rate * min((done + 1) / (WARM_UP * n_updates), 1 - done / n_updates)
@@ -163,10 +161,9 @@ class _Optimiser:
 
     def step(self, loss: Tensor) -> None:
         self.adam.param_groups[0]["lr"] = next(self.rates)
-        self.adam.zero_grad()
-        loss.backward()
-        gradients = [part.grad.flatten() for part in self.parameters if part.grad is not None]
-        if (loss.detach() + torch.cat(gradients).sum()).isfinite():
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        self.vector.grad = torch.cat([gradient.flatten() for gradient in gradients])
+        if math.isfinite(loss.item() + self.vector.grad.sum().item()):
             self.adam.step()
             self.failures = 0
             return
@@ -174,3 +171,10 @@ class _Optimiser:
         self.failures += 1
         if self.failures == MAX_FAILURES_IN_A_ROW:
             raise UserError("TabNet's loss is not finite, update after update; lower learning_rate")
+
+
+def _as_one_vector(model: nn.Module) -> Tensor:
+    """Make the parameters views of one vector, so that an update of them all is one call."""
+    vector = nn.utils.parameters_to_vector(model.parameters()).detach()
+    nn.utils.vector_to_parameters(vector, model.parameters())
+    return vector

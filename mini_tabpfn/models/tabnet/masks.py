@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 POWER_OF = {"sparsemax": 1, "entmax": 2}
+TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-13}  # of the sum, before it is made exact
 
 
 def sparse_mask(logits_MGN: Tensor, kind: str) -> Tensor:
@@ -26,16 +27,16 @@ class _SparseMask(torch.autograd.Function):
         # Two lower bounds on the threshold: no weight exceeds one, and the mean weight is 1 / G.
         start_M1N = (z_MGN.mean(1, keepdim=True) - n_groups ** (-1 / power)).clamp_(min=-1)
         excess_MGN = z_MGN.sub_(start_M1N).relu_()
-        tolerance = 100 * torch.finfo(z_MGN.dtype).eps
+        tolerance, one = TOLERANCE[z_MGN.dtype], z_MGN.new_ones(())
         for _ in range(n_groups + 8):  # a bound for NaN; real logits need about five passes
             slope_MGN = excess_MGN.sign() if power == 1 else excess_MGN
-            mask_MGN = slope_MGN * excess_MGN
+            mask_MGN = excess_MGN if power == 1 else excess_MGN * excess_MGN
             total_M1N = mask_MGN.sum(1, keepdim=True)
             slopes_M1N = slope_MGN.sum(1, keepdim=True)
-            if total_M1N.max() < 1 + tolerance:
+            if total_M1N.max().item() < 1 + tolerance:
                 break
-            surplus_M1N = total_M1N - (1 if power == 1 else total_M1N.sqrt())
-            excess_MGN = (excess_MGN - surplus_M1N / slopes_M1N).relu_()
+            surplus_M1N = total_M1N - (one if power == 1 else total_M1N.sqrt())
+            excess_MGN = excess_MGN.sub(surplus_M1N.div_(slopes_M1N)).relu_()
         ctx.save_for_backward(slope_MGN, slopes_M1N)
         return mask_MGN.div_(total_M1N)
 

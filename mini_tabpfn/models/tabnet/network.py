@@ -76,7 +76,8 @@ class TabNet(nn.Module):
         embeddings_MEL = torch.randn(members, size, layout.n_codes, generator=generator)
         # Embeddings start small and skip the norm, so that levels differ only as far as is learned.
         self.embeddings = nn.Parameter(0.1 * embeddings_MEL)
-        self.input_norm = GhostNorm(members, len(layout.number_groups), None)
+        # A rarely set column can be constant in a member's rows. A small epsilon would blow it up.
+        self.input_norm = GhostNorm(members, len(layout.number_groups), None, epsilon=1.0)
         # One more stack than steps: the first sees every column, and only steers the first mask.
         self.features = FeatureTransformers(
             config, config.n_steps + 1, len(groups), 2 * width, generator
