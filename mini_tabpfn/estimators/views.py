@@ -32,7 +32,8 @@ RECIPES = (
 
 def automatic_members(n_rows: int, n_columns: int) -> int:
     """`n_estimators="auto"`: more members where they are cheap."""
-    return 4 if n_rows * max(n_columns, 20) <= 6_000 else 2 if n_rows <= 2_000 else 3
+    cells = n_rows * max(n_columns, 20)
+    return 4 if cells <= 6_000 else 2 if cells <= 1_000_000 else 1
 
 
 def recipe_of(member: int) -> Recipe:

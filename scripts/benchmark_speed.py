@@ -1,0 +1,232 @@
+"""Time the estimators and `mtp predict` beside their peers, on the same cores.
+
+    python scripts/benchmark_speed.py DATA [--sections large scale curve tables row command peers]
+
+DATA is a folder of tables as `mtp eval-real` takes it, with the large ones in DATA/large. Peers
+need the `benchmark` extra. tabicl and tabpfn get random weights in their default architecture,
+which take as long as trained ones; nothing is downloaded. `limit` runs only when asked for.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from mini_tabpfn.cli.provenance import peak_memory_mb
+from mini_tabpfn.evaluation.baselines import make_model
+from mini_tabpfn.evaluation.real import RealTable, load_tables
+from mini_tabpfn.reporting.text import show_table
+
+EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
+USUAL_ROWS, USUAL_COLUMNS, USUAL_CLASSES, ALL_ROWS = 1000, 20, 10, 10**9
+
+Rows = Iterator[dict[str, Any]]
+ours = partial(make_model, "mini_tabpfn")
+
+
+class CatBoost:
+    """Defaults, text as categories. Past two classes they are one-hot, or a fit takes minutes."""
+
+    def __init__(self, classify: bool) -> None:
+        import catboost
+
+        self.make = catboost.CatBoostClassifier if classify else catboost.CatBoostRegressor
+        self.classify = classify
+
+    def fit(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        self.gaps = {name: "" for name in x if x[name].dtype.kind == "O"}
+        self.model = self.make(
+            cat_features=list(self.gaps),
+            one_hot_max_size=255 if self.classify and len(set(y)) > 2 else None,
+            thread_count=torch.get_num_threads(),
+            allow_writing_files=False,
+            verbose=False,
+        ).fit(self._filled(x), y)
+        self.classes_ = self.model.classes_
+
+    def predict(self, x: pd.DataFrame) -> np.ndarray:
+        predict = self.model.predict_proba if self.classify else self.model.predict
+        return predict(self._filled(x))
+
+    predict_proba = predict
+
+    def _filled(self, x: pd.DataFrame) -> pd.DataFrame:
+        return x.fillna(self.gaps).astype(dict.fromkeys(self.gaps, str))
+
+
+def random_tabicl(scratch: Path) -> Any:
+    from tabicl import TabICLClassifier
+    from tabicl._model.tabicl import TabICL
+
+    torch.save({"config": {}, "state_dict": TabICL().state_dict()}, scratch / "random.ckpt")
+    return TabICLClassifier(model_path=scratch / "random.ckpt", allow_auto_download=False)
+
+
+def random_tabpfn() -> Any:
+    from tabpfn import TabPFNClassifier
+    from tabpfn.architectures.tabpfn_v3_5 import TabPFNV3p5Config, get_architecture
+    from tabpfn.base import ModelSpecs
+    from tabpfn.constants import ModelVersion
+    from tabpfn.inference_config import InferenceConfig
+
+    config = TabPFNV3p5Config(max_num_classes=USUAL_CLASSES, num_buckets=5000)
+    # Later versions keep their preprocessing settings with their weights.
+    preprocessing = InferenceConfig.get_default("multiclass", ModelVersion.V2_5)
+    specs = ModelSpecs(get_architecture(config).eval(), config, preprocessing)
+    return TabPFNClassifier(model_path=specs, ignore_pretraining_limits=True)
+
+
+def made_up(rows: int, columns: int = USUAL_COLUMNS, classes: int = 2) -> RealTable:
+    """`rows` to train on and 1,000 at most to score: classes that are slices of a noisy score."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows + min(rows, USUAL_ROWS), columns))
+    score = x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]) + x[:, 3] + 0.3 * rng.normal(size=len(x))
+    y = score.argsort().argsort() * classes // len(x)
+    return RealTable("made up", pd.DataFrame(x, copy=False), y, classify=True)
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    return float(np.median(timeit.repeat(work, number=1, repeat=repeats)))
+
+
+def fit_and_predict(model: Any, table: RealTable, rows: int) -> float:
+    return table.error(model, np.arange(rows), np.arange(rows, len(table.y)))
+
+
+def warm_up() -> None:
+    """Imports and the checkpoint are not part of a fit."""
+    import sklearn.ensemble  # noqa: F401
+
+    fit_and_predict(ours(True), made_up(20), 20)
+
+
+def alone(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """In a new process, so that the peak memory is this work's own."""
+    with ProcessPoolExecutor(1, initializer=warm_up, max_tasks_per_child=1) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def scored(table: RealTable, make: Callable[[bool], Any], rows: int) -> dict[str, Any]:
+    score = table.score(make, 1, rows)
+    return {"error": score["error"], "seconds": score["seconds"], "peak MB": peak_memory_mb()}
+
+
+def scaled(rows: int, columns: int, classes: int) -> dict[str, Any]:
+    table = made_up(rows, columns, classes)
+    taken = seconds(partial(fit_and_predict, ours(True), table, rows))
+    shape = {"rows": rows, "columns": columns, "classes": classes}
+    return shape | {"seconds": taken, "peak MB": peak_memory_mb()}
+
+
+def against(times: dict[str, float]) -> Rows:
+    first = next(iter(times.values()))
+    for work, taken in times.items():
+        yield {"work": work, "seconds": taken, "times the first": taken / first}
+
+
+def tables(data: Path, rows: int) -> Rows:
+    """Fit and predict, median over the tables."""
+    real, makers = load_tables(data), {"mini_tabpfn": ours, "catboost": CatBoost}
+    times = {
+        name: [t.score(make, 1, rows)["seconds"] for t in real] for name, make in makers.items()
+    }
+    return against({name: float(np.median(each)) for name, each in times.items()})
+
+
+def peers(data: Path, rows: int) -> Rows:
+    """Fit and predict on a made-up table of 20 columns; the peers have random weights."""
+    work = partial(fit_and_predict, table=made_up(rows), rows=rows)
+    with tempfile.TemporaryDirectory() as scratch:
+        times = {"mini_tabpfn": seconds(partial(work, ours(True)), repeats=3)}
+        times["tabicl"] = seconds(partial(work, random_tabicl(Path(scratch))))
+        times["tabpfn"] = seconds(partial(work, random_tabpfn()))
+    return against(times)
+
+
+def row(data: Path, rows: int) -> Rows:
+    """One new row, from a DataFrame."""
+    table, model = made_up(rows), ours(True)
+    x, y, new = table.x[:rows], table.y[:rows], table.x[-1:]
+    again = seconds(lambda: model.fit(x, y).predict_proba(new), repeats=3)
+    cached = seconds(lambda: model.predict_proba(new), repeats=100)
+    return against({"on the cached context": cached, "fitting again": again})
+
+
+def command(data: Path, rows: int) -> Rows:
+    """Whole processes, median of five."""
+    with tempfile.TemporaryDirectory() as scratch:
+        keys = ["train=houses.csv", "test=new.csv", "target=Sale Price", f"runs_dir={scratch}"]
+        words = {
+            "import torch": ["-c", "import torch"],
+            "mtp predict": ["-m", "mini_tabpfn", "predict", *keys],
+        }
+        for work, arguments in words.items():
+            run = partial(subprocess.check_output, [sys.executable, *arguments], cwd=EXAMPLES)
+            yield {"work": work, "seconds": seconds(run, repeats=5)}
+
+
+def large(data: Path, rows: int) -> Rows:
+    """Large tables, two thirds for training."""
+    makers = {
+        "mini_tabpfn": ours,
+        "catboost": CatBoost,
+        "gradient_boosting": partial(make_model, "gradient_boosting"),
+    }
+    for table in load_tables(data / "large"):
+        for name, make in makers.items():
+            score = alone(scored, table, make, ALL_ROWS if rows == USUAL_ROWS else rows)
+            yield {"table": table.name, "model": name} | score
+
+
+def curve(data: Path, rows: int) -> Rows:
+    """Error against training rows, on the same scored rows."""
+    for table in load_tables(data / "large"):
+        train, test = next(table.splits(1, ALL_ROWS))
+        errors = {
+            f"{count:,} rows": table.error(ours(table.classify), train[:count], test[: 5 * rows])
+            for count in (rows, 3 * rows, 10 * rows, 30 * rows)
+        }
+        yield {"table": table.name} | errors
+
+
+def scale(data: Path, rows: int) -> Rows:
+    """A usual table, then ten times its rows, its columns and its classes."""
+    usual = np.array([rows, USUAL_COLUMNS, USUAL_CLASSES])
+    for factors in [(1, 1, 1), (10, 1, 1), (1, 10, 1), (1, 1, 10)]:
+        yield alone(scaled, *(usual * factors).tolist())
+
+
+def limit(data: Path, rows: int) -> Rows:
+    """A hundred times the rows of a usual table, and 500 columns."""
+    yield alone(scaled, 100 * rows, 500, 2)
+
+
+def main() -> None:
+    # A process inherits its parent's peak memory, so the sections that report one come first.
+    sections = {f.__name__: f for f in (limit, large, scale, curve, tables, row, command, peers)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--sections", nargs="+", choices=sections, default=list(sections)[1:])
+    parser.add_argument("--rows", type=int, default=USUAL_ROWS, help="fewer, to try the script out")
+    options = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads", flush=True)
+    warm_up()
+    for name in filter(options.sections.__contains__, sections):
+        results = pd.DataFrame(sections[name](options.data, options.rows))
+        show_table(results, sections[name].__doc__)
+
+
+if __name__ == "__main__":
+    main()
