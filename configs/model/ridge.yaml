@@ -1,4 +1,4 @@
 # Ridge layers solve each table exactly; attention corrects what they get wrong.
 name: ridge
 width: 64
-layers: [column, ridge, ridge, ridge, attention]
+layers: [column, ridge, ridge, ridge, attention, attention]

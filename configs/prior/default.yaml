@@ -16,8 +16,8 @@ defaults:
   - _self_
 
 name: default
-features: [2, 60]
-context_rows: [32, 512]
+features: [3, 50]
+context_rows: [32, 600]
 query_rows: [96, 96]
 classes: [3, 10]
 nodes: [1, 6]

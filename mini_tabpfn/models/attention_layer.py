@@ -12,26 +12,27 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from mini_tabpfn.models.blocks import normed, zero_linear
-from mini_tabpfn.models.columns import DISTANCE, Columns
-from mini_tabpfn.models.ridge_layer import distances
+from mini_tabpfn.models.columns import LOCAL, SMOOTH, Columns
+from mini_tabpfn.models.kernel import squared_distances
 from mini_tabpfn.models.rows import Rows, RowUpdate, Trust, spread_of
 from mini_tabpfn.models.targets import Targets
 
-HEADS = 3
-KEY_WIDTH = 3
-VALUES = 3
+HEADS, KEY_WIDTH = 3, 3
+# The first head starts out as a nearest neighbour. The last looks for rows with like estimates.
+START_SHARPNESS, START_MATCH = (0.5, -0.5, -2.5), (-1.0, -0.5, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
 class Keys:
-    weights_B1D: Tensor
+    roots_B1D: Tensor
     points_BCD: Tensor
-    sharpness_BH11: Tensor
-    match_BH11: Tensor
+    sharpness_BH11: Tensor  # how much distance counts; it grows with log(context rows)
+    match_BH11: Tensor  # how much the tokens count
     keys_BHCA: Tensor
-    values_B1CV: Tensor
+    values_B1CE: Tensor  # for each output: the residual, the label and the residual's size
     spread_B1K: Tensor
 
 
@@ -47,32 +48,13 @@ class AttentionLayer(nn.Module):
         self.last = last
         self.temperatures = zero_linear(width, 2 * HEADS)
         self.key = nn.Linear(width // 2, HEADS * KEY_WIDTH, bias=False)
-        self.row_update = RowUpdate(
-            width, n_evidence=HEADS * (VALUES + 1), take=-2.0 if last else 0.0
-        )
+        self.row_update = RowUpdate(width, n_evidence=4 * HEADS, take=-1.0 if last else 0.0)
 
     def encode(
         self, columns: Columns, rows: Rows, targets: Targets
     ) -> tuple[AttentionMemory, Columns, Rows]:
-        y_BCK = targets.values_BCK
-        residual_BCK = y_BCK - rows.estimate_BNK
-        spread_B1K = spread_of(residual_BCK)
-        scaled_BCK = residual_BCK / spread_B1K
-        sharp_BH, match_BH = self.temperatures(normed(columns.table_BW)).clamp(-3, 3).chunk(2, -1)
-        sharp_BH = (sharp_BH + sharp_BH.new_tensor([0.5, -0.5, -2.5])).exp()
-        match_BH = (match_BH + match_BH.new_tensor([-1.0, -0.5, 0.5])).exp()
-        weights_B1D = (columns.log_weights_BPF2[..., DISTANCE].flatten(1)[:, None] / 2).exp()
-        queries_BHCA = self._queries(rows, match_BH[..., None, None])
-        keys = Keys(
-            weights_B1D=weights_B1D,
-            points_BCD=rows.cells_BNPF.flatten(2) * weights_B1D,
-            sharpness_BH11=sharp_BH[..., None, None] * math.log(y_BCK.shape[1] + 1),
-            match_BH11=match_BH[..., None, None],
-            keys_BHCA=queries_BHCA,
-            values_B1CV=torch.cat([scaled_BCK, y_BCK, scaled_BCK.abs()], -1)[:, None],
-            spread_B1K=spread_B1K,
-        )
-        if self.last:  # nothing reads the context's rows after this
+        keys = self._keys(columns, rows, targets)
+        if self.last:  # nothing reads the context's rows after this, so they need not attend
             trust = self.row_update.judge(rows, rows.estimate_BNK, targets, columns.table_BW)
             return AttentionMemory(keys, trust), columns, rows
         proposal_BCK, evidence = self._attend(keys, rows, targets, leave_out=True)
@@ -84,6 +66,28 @@ class AttentionLayer(nn.Module):
         proposal_BNK, evidence = self._attend(memory.keys, rows, targets, leave_out=False)
         return self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
 
+    def _keys(self, columns: Columns, rows: Rows, targets: Targets) -> Keys:
+        y_BCK = targets.values_BCK
+        residual_BCK = y_BCK - rows.estimate_BNK
+        spread_B1K = spread_of(residual_BCK)
+        surprise_BCK = residual_BCK / spread_B1K
+        start_E = y_BCK.new_tensor(START_SHARPNESS + START_MATCH)
+        temperatures_BE = (self.temperatures(normed(columns.table_BW)).clamp(-3, 3) + start_E).exp()
+        sharpness_BH11, match_BH11 = temperatures_BE[..., None, None].chunk(2, 1)
+        weights_BPF = columns.log_weights_BPFM[..., [SMOOTH, LOCAL]].exp().mean(-1)
+        roots_B1D = weights_BPF.flatten(1)[:, None].sqrt()
+        keys_BHCA = self._queries(rows, match_BH11)
+        return Keys(
+            roots_B1D=roots_B1D,
+            points_BCD=rows.cells_BNPF.flatten(2) * roots_B1D,
+            sharpness_BH11=sharpness_BH11 * math.log(y_BCK.shape[1] + 1),
+            match_BH11=match_BH11,
+            # With half its square taken off, a key's dot product ranks it by distance to a query.
+            keys_BHCA=torch.cat([keys_BHCA, keys_BHCA.square().sum(-1, keepdim=True) / -2], -1),
+            values_B1CE=torch.cat([surprise_BCK, y_BCK, surprise_BCK.abs()], -1)[:, None],
+            spread_B1K=spread_B1K,
+        )
+
     def _queries(self, rows: Rows, match_BH11: Tensor) -> Tensor:
         learned_BNKHA = self.key(normed(rows.tokens_BNKV)).unflatten(-1, (HEADS, KEY_WIDTH))
         estimate_BNKH1 = rows.estimate_BNK[..., None, None].expand(-1, -1, -1, HEADS, 1)
@@ -93,28 +97,28 @@ class AttentionLayer(nn.Module):
     def _attend(
         self, keys: Keys, rows: Rows, targets: Targets, leave_out: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        points_BND = rows.cells_BNPF.flatten(2) * keys.weights_B1D
-        distance_BNC = distances(points_BND @ keys.points_BCD.mT, points_BND, keys.points_BCD)
+        """A new estimate, and what each head read."""
+        squares_BNC = squared_distances(
+            rows.cells_BNPF.flatten(2) * keys.roots_B1D, keys.points_BCD
+        )
+        distance_B1NC = (squares_BNC.clamp(min=0) + 1e-4).sqrt()[:, None]
+        queries_BHNA = pad(self._queries(rows, keys.match_BH11), (0, 1), value=1.0)
+        logits_BHNC = (queries_BHNA @ keys.keys_BHCA.mT).addcmul(
+            distance_B1NC, -keys.sharpness_BH11
+        )
         if leave_out:
-            distance_BNC = distance_BNC + 1e3 * torch.eye(distance_BNC.shape[1]).to(distance_BNC)
-        # The dot product less half the key's square ranks keys by their distance to the query.
-        keys_BHCA = torch.cat(
-            [keys.keys_BHCA, -keys.keys_BHCA.square().sum(-1, keepdim=True) / 2], -1
-        )
-        queries_BHNA = nn.functional.pad(self._queries(rows, keys.match_BH11), (0, 1), value=1.0)
-        logits_BHNC = torch.addcmul(
-            queries_BHNA @ keys_BHCA.mT, -keys.sharpness_BH11, distance_BNC[:, None]
-        )
+            with torch.no_grad():  # these get no attention, and so no gradient
+                logits_BHNC.diagonal(dim1=2, dim2=3).fill_(-1e30)
         attention_BHNC = logits_BHNC.softmax(-1)
-        residual_BHNK, label_BHNK, size_BHNK = (attention_BHNC @ keys.values_B1CV).chunk(VALUES, -1)
+        surprise_BHNK, label_BHNK, size_BHNK = (attention_BHNC @ keys.values_B1CE).chunk(3, -1)
+
         if targets.n_classes is None:
-            label_BHNK = (
-                (label_BHNK - rows.estimate_BNK[:, None]) / keys.spread_B1K[:, None]
-            ).asinh()
+            gap_BHNK = (label_BHNK - rows.estimate_BNK[:, None]) / keys.spread_B1K[:, None]
+            vote_BHNK = gap_BHNK.asinh()
         else:
             shares_BHNK = targets.shares(label_BHNK.flatten(1, 2)).view_as(label_BHNK)
-            label_BHNK = (shares_BHNK.clamp(min=0) + 3e-3).log() / 2 + 1
+            vote_BHNK = (shares_BHNK.clamp(min=0) + 3e-3).log() / 2 + 1
         focus_BHN1 = attention_BHNC.detach().amax(-1, keepdim=True).log() / 2 + 1
-        reads = [(2 * residual_BHNK).asinh(), label_BHNK, (size_BHNK + 0.05).log(), focus_BHN1]
+        reads = [(2 * surprise_BHNK).asinh(), vote_BHNK, (size_BHNK + 0.05).log(), focus_BHN1]
         evidence = [head_BNK for read in reads for head_BNK in read.unbind(1)]
-        return rows.estimate_BNK + residual_BHNK[:, :2].mean(1) * keys.spread_B1K, evidence
+        return rows.estimate_BNK + surprise_BHNK[:, :2].mean(1) * keys.spread_B1K, evidence

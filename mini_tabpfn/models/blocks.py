@@ -1,16 +1,12 @@
-"""Small parts that every stage uses. Outputs start at zero, so a new network is its own baseline."""
+"""Small parts that every stage uses.
 
-import os
+Their outputs start at zero, so an untrained network is a plain statistical procedure, and all that
+pretraining adds can be measured against it.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
-
-X = dict(kv.split("=") for kv in os.environ.get("X", "").split())
-
-
-def flag(name: str, default: float = 0) -> float:
-    return float(X.get(name, default))
 
 
 def zero_linear(n_in: int, n_out: int) -> nn.Linear:
@@ -20,6 +16,10 @@ def zero_linear(n_in: int, n_out: int) -> nn.Linear:
     return linear
 
 
+def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(n_in, n_hidden), nn.SiLU(), zero_linear(n_hidden, n_out))
+
+
 def normed(tokens: Tensor) -> Tensor:
     return layer_norm(tokens, tokens.shape[-1:])
 
@@ -27,6 +27,11 @@ def normed(tokens: Tensor) -> Tensor:
 def stack(values: list[Tensor]) -> Tensor:
     """Broadcast to one shape, and stack as a last axis."""
     return torch.stack(torch.broadcast_tensors(*values), -1)
+
+
+def soft_clip(values: Tensor, limit: float) -> Tensor:
+    """Unchanged near zero and never past the limit. Unlike a clamp, it keeps a gradient."""
+    return limit * (values / limit).tanh()
 
 
 class Mixer(nn.Module):

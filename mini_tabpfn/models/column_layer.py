@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from mini_tabpfn.models.blocks import stack
-from mini_tabpfn.models.columns import ADDITIVE, Columns, ColumnUpdate, Findings
+from mini_tabpfn.models.columns import ADDITIVE, METRICS, Columns, ColumnUpdate, Findings
 from mini_tabpfn.models.rows import Rows, RowUpdate, Trust
 from mini_tabpfn.models.targets import Targets
 
@@ -28,7 +28,7 @@ class ColumnLayer(nn.Module):
         super().__init__()
         self.column_update = ColumnUpdate(width, n_feature=2, n_column=4, n_table=2)
         self.row_update = RowUpdate(width, n_evidence=0, take=2.0)
-        self.push = 1.0 if first else 0.2
+        self.push = 1.0 if first else 0.2  # later layers see only what is left to explain
 
     def encode(
         self, columns: Columns, rows: Rows, targets: Targets
@@ -38,10 +38,11 @@ class ColumnLayer(nn.Module):
         sums_BDK = cells_BCD.mT @ residual_BCK
         columns = self.column_update(columns, self._findings(columns, sums_BDK, residual_BCK))
 
-        weights_BD1 = columns.log_weights_BPF2[..., ADDITIVE].flatten(1).exp()[..., None]
+        weights_BD1 = columns.log_weights_BPFM[..., ADDITIVE].flatten(1).exp()[..., None]
         effects_BDK = weights_BD1 * sums_BDK / cells_BCD.shape[1]
         own_BC1 = cells_BCD.square() @ weights_BD1 / cells_BCD.shape[1]
         step_BCK = cells_BCD @ effects_BDK - own_BC1 * residual_BCK
+        # The best rate for the step, judged with each row's own residual left out of it.
         agreement_B11 = (step_BCK * residual_BCK).sum((1, 2), keepdim=True).clamp(min=0)
         rate_B11 = agreement_B11 / (step_BCK.square().sum((1, 2), keepdim=True) + 1e-3)
         proposal_BCK = rows.estimate_BNK + rate_B11 * step_BCK
@@ -75,6 +76,6 @@ class ColumnLayer(nn.Module):
             feature_BPFE=stack(views(score_BPF)),
             column_BPE=stack(views(best_BP) + views(mean_BP)),
             table_BE=stack(views(best_BP.amax(1))),
-            feature_push_BPF2=stack([relative_BPF] * 2),
-            column_push_BP2=stack([push_BP] * 2),
+            feature_push_BPFM=stack([relative_BPF] * METRICS),
+            column_push_BPM=stack([push_BP] * METRICS),
         )

@@ -15,13 +15,16 @@ class ModelConfig:
     width: int = 64
     """The size dial: the width of a column's tokens. A row's tokens are half as wide."""
     layers: list[str] = field(
-        default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention"]
+        default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention", "attention"]
     )
+
+    read_rows: bool = True
+    """Whether the row tokens shape the ridge layers' kernels. False is for ablations."""
 
     def __post_init__(self) -> None:
         if self.width < 8 or self.width % 2:
             raise UserError(f"model.width is {self.width}: choose an even number from 8 up.")
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
             raise UserError(
-                f"model.layers is {list(self.layers)}: list one or more of {', '.join(LAYER_KINDS)}."
+                f"model.layers is {list(self.layers)}: list some of {', '.join(LAYER_KINDS)}."
             )

@@ -7,6 +7,7 @@ or each other, and no method has a place for their labels.
 Shape letters: B episodes, C context rows, Q query rows, P columns, K outputs.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +45,7 @@ class Network(nn.Module):
         self.config = config
         self.embed_columns = ColumnEmbedding(config.width)
         self.stack = [_layer(config, index) for index in range(len(config.layers))]
-        self.layers = nn.ModuleList(self.stack)
+        self.layers = nn.ModuleList(self.stack)  # the same layers, where torch looks for weights
         self.head = Head(config.width)
 
     def forward(
@@ -93,11 +94,13 @@ class Network(nn.Module):
         dtype = self.head.classes.weight.dtype
         cells, cells_BCPF = CellEncoder.fit(x_BCP, nominal, dtype)
         targets = Targets.fit(y_BC, n_classes, dtype)
-        columns = self.embed_columns(cells_BCPF, nominal, targets)
+        with _precision(self.embed_columns, x_BCP):
+            columns = self.embed_columns(cells_BCPF, nominal, targets)
         rows = Rows.blank(cells_BCPF, targets, self.config.width // 2)
         memories = []
         for layer in self.stack:
-            memory, columns, rows = layer.encode(columns, rows, targets)
+            with _precision(layer, x_BCP):
+                memory, columns, rows = layer.encode(columns, rows, targets)
             memories.append(memory)
         return Context(cells, targets, memories, spread_of(targets.values_BCK - rows.estimate_BNK))
 
@@ -111,8 +114,15 @@ class Network(nn.Module):
     def _query_rows(self, context: Context, x_BQP: Tensor) -> Rows:
         rows = Rows.blank(context.cells(x_BQP), context.targets, self.config.width // 2)
         for layer, memory in zip(self.stack, context.memories, strict=True):
-            rows = layer.decode(memory, rows, context.targets)
+            with _precision(layer, x_BQP):
+                rows = layer.decode(memory, rows, context.targets)
         return rows
+
+
+def _precision(stage: nn.Module, x: Tensor) -> AbstractContextManager[Any]:
+    """Under mixed precision, the ridge solves and the weights that they use stay in float32."""
+    exact = isinstance(stage, RidgeLayer | ColumnEmbedding)
+    return torch.autocast(x.device.type, enabled=False) if exact else nullcontext()
 
 
 def _layer(config: ModelConfig, index: int) -> Layer:
@@ -120,7 +130,7 @@ def _layer(config: ModelConfig, index: int) -> Layer:
     if kind == "column":
         return ColumnLayer(config.width, first=not before)
     if kind == "ridge":
-        return RidgeLayer(config.width, first=kind not in before, last=kind not in after)
+        return RidgeLayer(config.width, kind not in before, kind not in after, config.read_rows)
     return AttentionLayer(config.width, last=not after)
 
 

@@ -43,6 +43,8 @@ def spread_of(errors_BCK: Tensor) -> Tensor:
 
 
 class RowUpdate(nn.Module):
+    """`take` is the logit of the share of a proposal that an untrained network accepts."""
+
     def __init__(self, width: int, n_evidence: int, take: float) -> None:
         super().__init__()
         self.read_table = nn.Linear(width, width // 2, bias=False)

@@ -57,6 +57,14 @@ class Targets:
         """Class outputs on the scale of probabilities."""
         return self.centre_B1K + self.unit_B11 * values_BNK
 
+    def doubt(self, estimate_BNK: Tensor) -> Tensor:
+        """The log of how much a row's label is likely to vary, given its estimate: [B, N, 1]."""
+        if self.n_classes is None:  # a skewed target varies most on the side of its tail
+            skew_B11 = self.facts_B1KE[:, :, :1, 1]
+            return skew_B11 * estimate_BNK[..., 1:]
+        purity_BN1 = self.shares(estimate_BNK).clamp(0, 1).square().sum(-1, keepdim=True)
+        return ((1 - purity_BN1).clamp(min=0) + 0.03).log() + 1
+
 
 def _numeric_outputs(y_BC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     sorted_BC = y_BC.sort().values

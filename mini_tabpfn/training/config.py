@@ -24,6 +24,8 @@ class TrainConfig:
 
     optimizer: str = "muon"
     learning_rate: float = 3e-3
+    adam_share: float = 0.3
+    """Of that rate, for what AdamW takes in a Muon run: mostly read-outs, which move fast."""
     momentum: float = 0.92
     """Muon's. AdamW, which also takes the vectors and thin matrices of a Muon run, has `betas`."""
     betas: list[float] = field(default_factory=lambda: [0.9, 0.98])
@@ -43,7 +45,7 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "shard_size", "validate_every", "validation_tasks")
-        for name in (*counts, "task_pool", "minutes", "learning_rate", "clip"):
+        for name in (*counts, "task_pool", "minutes", "learning_rate", "adam_share", "clip"):
             value = getattr(self, name)
             self.require(name, value is None or 0 < value < math.inf, "a number above 0")
         for name in ("warmup_steps", "monitor_tasks", "weight_decay"):

@@ -69,7 +69,8 @@ class Optimizer:
         mean = self.mean[self.n_muon :].lerp_(gradient, 1 - first)
         self.mean_square.lerp_(gradient.square(), 1 - second)
         spread = (self.mean_square / (1 - second**self.count)).sqrt_().add_(1e-8)
-        torch.div(mean / (1 - first**self.count), spread, out=self.update[self.n_muon :])
+        share = self.config.adam_share if self.config.optimizer == "muon" else 1
+        torch.div(mean * (share / (1 - first**self.count)), spread, out=self.update[self.n_muon :])
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "mean": self.mean.cpu(), "mean_square": self.mean_square.cpu()}

@@ -1,3 +1,3 @@
 cause:
-  weight: 0.22
+  weight: 0.26
   clusters: [1, 3]

@@ -1,2 +1,2 @@
 latent:
-  weight: 0.26
+  weight: 0.22

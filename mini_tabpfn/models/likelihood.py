@@ -1,0 +1,107 @@
+"""What a ridge solve says about its own kernel.
+
+Read as a Gaussian process, the context has a marginal likelihood. Its derivative by any log
+setting is half of (fit - cost): how much more of the labels that setting would explain, less the
+freedom that it would add. The column tokens get both parts, and learn how far to follow them.
+
+Shape letters: B episodes, T terms, C context rows, P columns, F features, D = P x F, K outputs,
+M metrics (the terms', then the curves'), S settings (see `SETTINGS`).
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mini_tabpfn.models.blocks import soft_clip, stack
+from mini_tabpfn.models.columns import METRICS, Findings
+
+SETTINGS = 6  # each term's inverse length scale, then the variances: each term, curves, noise
+EVIDENCE = {"n_feature": 2 * METRICS, "n_column": 3 * METRICS, "n_table": 3 * SETTINGS + 1}
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    y_BCK: Tensor
+    alpha_BCK: Tensor
+    inverse_BCC: Tensor
+    noise_BC1: Tensor
+    terms_BTCC: Tensor
+    slopes_BTCC: Tensor
+    squares_BTCC: Tensor
+
+
+@torch.no_grad()
+def examine(solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor) -> tuple[Findings, Tensor]:
+    """Findings for the column tokens, and a Newton step [B, S] on the log settings."""
+    n_episodes, n_context, n_columns, _ = cells_BCPF.shape
+    cells_BCD, inverse_BCC = cells_BCPF.flatten(2), solution.inverse_BCC
+    # The kernel's overall size does not change its predictions, so it is set to its best value.
+    size_B11 = (solution.alpha_BCK * solution.y_BCK).sum((1, 2), keepdim=True) / n_context + 1e-4
+    alpha_BCK = solution.alpha_BCK / size_B11.sqrt()
+    loads_BDK = cells_BCD.mT @ alpha_BCK
+
+    def stretch(weights_BCC: Tensor) -> Tensor:
+        """The weighted sum of each term's derivative by each feature's weight, [B, T, D]."""
+        pull_BTCC, cells_B1CD = weights_BCC[:, None] * solution.slopes_BTCC, cells_BCD[:, None]
+        pull_BTCC.diagonal(dim1=2, dim2=3).sub_(pull_BTCC.sum(-1))
+        pulled_BTCD = (pull_BTCC.flatten(1, 2) @ cells_BCD).unflatten(1, (-1, n_context))
+        return pulled_BTCD.mul_(cells_B1CD).sum(2) / 3
+
+    def by_feature(values_BMD: Tensor) -> Tensor:
+        return values_BMD.mT.reshape(n_episodes, n_columns, -1, METRICS)
+
+    curve_cost_B1D = (inverse_BCC @ cells_BCD).mul_(cells_BCD).sum(1, keepdim=True)
+    fit_BMD = torch.cat([stretch(alpha_BCK @ alpha_BCK.mT), loads_BDK.square().sum(-1)[:, None]], 1)
+    cost_BMD = torch.cat([stretch(inverse_BCC), curve_cost_B1D], 1)
+    weights_BMD = roots_BMD.square()
+    fit_BPFM, cost_BPFM = by_feature(fit_BMD * weights_BMD), by_feature(cost_BMD * weights_BMD)
+    fit_BPM, cost_BPM = fit_BPFM.sum(2), cost_BPFM.sum(2)
+    # Without the weights: what a feature that is switched off would bring.
+    promise_BPFM = by_feature(fit_BMD - cost_BMD) / (10 * n_columns)
+
+    curves_BCK = cells_BCD @ (weights_BMD[:, -1, :, None] * loads_BDK)
+    table_BE, newton_BS = _settings(solution, alpha_BCK, curves_BCK, cost_BPM[..., -1].sum(1))
+    findings = Findings(
+        feature_BPFE=torch.cat([3 * (fit_BPFM - cost_BPFM), promise_BPFM], -1).asinh() / 2,
+        column_BPE=torch.cat([fit_BPM - cost_BPM, 3 * fit_BPM, 3 * cost_BPM], -1).asinh() / 2,
+        table_BE=torch.cat([table_BE, size_B11[:, 0].log() / 2], -1),
+        feature_push_BPFM=_balance(fit_BPFM, cost_BPFM, 1e-6),
+        column_push_BPM=_balance(fit_BPM, cost_BPM, 1e-6),
+    )
+    return findings, newton_BS
+
+
+def _settings(
+    solution: Solution, alpha_BCK: Tensor, curves_BCK: Tensor, curves_cost_B: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Evidence on the settings, and a damped step by the average information matrix of REML."""
+    inverse_BCC, noise_BC1, n_context = solution.inverse_BCC, solution.noise_BC1, alpha_BCK.shape[1]
+    moves, costs = [], []  # each setting's derivative of the matrix: times alpha, and its cost
+    stretched_BTCC = solution.squares_BTCC * solution.slopes_BTCC
+    for change_BTCC, factor in ((stretched_BTCC, -1 / 3), (solution.terms_BTCC, 1)):
+        moves += (factor * (change_BTCC.flatten(1, 2) @ alpha_BCK)).split(n_context, 1)
+        costs += (factor * (change_BTCC * inverse_BCC[:, None]).sum((2, 3))).unbind(1)
+    moves_BCKS = stack([*moves, curves_BCK, noise_BC1 * alpha_BCK])
+    noise_cost_B = (inverse_BCC.diagonal(dim1=1, dim2=2) * noise_BC1[..., 0]).sum(1)
+    cost_BS = stack([*costs, curves_cost_B, noise_cost_B])
+    fit_BS = (moves_BCKS * alpha_BCK[..., None]).sum((1, 2))
+
+    solved_BCKS = (inverse_BCC @ moves_BCKS.flatten(2)).view_as(moves_BCKS)
+    information_BSS = moves_BCKS.flatten(1, 2).mT @ solved_BCKS.flatten(1, 2)
+    information_BSS -= fit_BS[..., None] * fit_BS[:, None] / n_context
+    gradient_BS = fit_BS - cost_BS
+    # The damping grows with the gradient, so that a step from far away stays about one in size.
+    information_BSS += torch.diag_embed(3 + 0.3 * gradient_BS.abs())
+    newton_BS = soft_clip(torch.linalg.solve_ex(information_BSS, gradient_BS).result, 2)
+    evidence = [
+        (8 * _balance(fit_BS, cost_BS, 0.1)).asinh(),
+        2 * newton_BS,
+        (cost_BS.abs() / n_context + 1e-3).log() / 2 + 1,
+    ]
+    return torch.cat(evidence, -1), newton_BS
+
+
+def _balance(fit: Tensor, cost: Tensor, floor: float) -> Tensor:
+    """From -1 to 1, and free of scale: near the optimum, half the log of the EM update."""
+    return (fit - cost) / (fit.abs() + cost.abs() + floor)
