@@ -55,7 +55,7 @@ class RidgeLayer(nn.Module):
         super().__init__()
         self.first, self.last, self.read_rows = first, last, read_rows
         self.choose = zero_linear(width, SETTINGS + TERMS + HEIGHTS)
-        self.newton_gain = zero_linear(width, SETTINGS)
+        self.newton_gain = None if last else zero_linear(width, SETTINGS)
         self.coordinates = nn.Linear(width // 2, 2, bias=False)
         self.heights = zero_linear(width // 2, HEIGHTS)
         self.site = mlp(width // 2 + 4, width // 2, 2) if read_rows and not first else None
@@ -82,8 +82,9 @@ class RidgeLayer(nn.Module):
         solution = Solution(y_BCK, alpha_BCK, inverse_BCC, diagonal_BC1, *terms)
         findings, newton_BS = examine(solution, rows.cells_BNPF, choice.roots_BMD)
         columns = self.column_update(columns, findings)
-        gain_BS = NEWTON_GAIN + self.newton_gain(normed(columns.table_BW))
-        columns = replace(columns, settings_BS=settings_BS + gain_BS * newton_BS)
+        if self.newton_gain is not None:
+            gain_BS = NEWTON_GAIN + self.newton_gain(normed(columns.table_BW))
+            columns = replace(columns, settings_BS=settings_BS + gain_BS * newton_BS)
 
         memory = RidgeMemory(
             choice=choice,
