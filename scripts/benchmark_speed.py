@@ -24,7 +24,7 @@ import torch
 
 from mini_tabpfn.cli.provenance import peak_memory_mb
 from mini_tabpfn.evaluation.baselines import make_model
-from mini_tabpfn.evaluation.real import RealTable, load_tables
+from mini_tabpfn.evaluation.real import Maker, RealTable, load_tables
 from mini_tabpfn.reporting.text import show_table
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
@@ -116,7 +116,7 @@ def alone(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any
         return pool.submit(work, *arguments).result()
 
 
-def scored(table: RealTable, make: Callable[[bool], Any], rows: int) -> dict[str, Any]:
+def scored(table: RealTable, make: Maker, rows: int) -> dict[str, Any]:
     score = table.score(make, 1, rows)
     return {"error": score["error"], "seconds": score["seconds"], "peak MB": peak_memory_mb()}
 
@@ -136,7 +136,8 @@ def against(times: dict[str, float]) -> Rows:
 
 def tables(data: Path, rows: int) -> Rows:
     """Fit and predict, median over the tables."""
-    real, makers = load_tables(data), {"mini_tabpfn": ours, "catboost": CatBoost}
+    makers: dict[str, Maker] = {"mini_tabpfn": ours, "catboost": CatBoost}
+    real = load_tables(data)
     times = {
         name: [t.score(make, 1, rows)["seconds"] for t in real] for name, make in makers.items()
     }

@@ -241,19 +241,23 @@ def test_a_hundred_classes_some_with_one_row(family, table):
 
 def test_working_memory_does_not_grow_with_test_rows(family):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(66_000, 3))
+    x = rng.normal(size=(42_000, 3))
     model = new(family, "Regressor", n_estimators=1).fit(x[:12], x[:12, 0])
-    with torch.profiler.profile(profile_memory=True) as profile:
-        model.predict(x[:17_000])
-    largest_tensor = max(event.cpu_memory_usage for event in profile.events())
-    peaks = []
-    for count in (17_000, 66_000):
-        tracemalloc.start()
-        model.predict(x[:count])
-        peaks.append(tracemalloc.get_traced_memory()[1])
+    batches, peaks = [], []
+
+    def note_batch(module, inputs):
+        batches.extend(tensor.numel() for tensor in inputs if torch.is_tensor(tensor))
+
+    for count in (17_000, 42_000):
+        batches.clear()
+        tracemalloc.start()  # which sees NumPy's memory, but not torch's
+        with torch.nn.modules.module.register_module_forward_pre_hook(note_batch):
+            model.predict(x[:count])
+        peaks.append((tracemalloc.get_traced_memory()[1], max(batches)))
         tracemalloc.stop()
-    assert largest_tensor < 2**25
-    assert peaks[1] - peaks[0] < 49_000 * 8 * 8  # a few numbers a row, for the answers
+    (few_bytes, few_cells), (many_bytes, many_cells) = peaks
+    assert many_cells == few_cells
+    assert many_bytes - few_bytes < 25_000 * 8 * 8  # a few numbers a row, for the answers
 
 
 def test_pickles_and_copies_keep_all_that_was_fitted(model, table, y):

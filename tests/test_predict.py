@@ -203,6 +203,18 @@ def test_kind_overrides_the_inferred_task(mtp, words):
     assert "Task: classification" in mtp(*words(), "kind=classification").out
 
 
+def test_filled_in_whole_labels_stay_whole(mtp, words, tmp_path):
+    labels = pd.array([1, 2, None, 1] * 10, dtype="Int64")
+    HOUSES.assign(**{"Sale Price": labels}).to_parquet(tmp_path / "codes.parquet")
+    table = written(mtp(*words(tmp_path / "codes.parquet", test=None)))
+    assert set(table["Sale Price"]) == {"1", "2"} and set(table["prediction"]) <= {"", "1", "2"}
+
+
+def test_read_gaps_lets_na_be_a_label(mtp, words):
+    train = HOUSES.assign(**{"Sale Price": np.where(HOUSES["Garden"] == "yes", "NA", "EU")})
+    assert set(written(mtp(*words(train), "read.gaps=[]"))["prediction"]) == {"NA", "EU"}
+
+
 def test_a_constant_target_is_its_own_interval(mtp, words):
     assert (numbers(mtp(*words(HOUSES.assign(**{"Sale Price": 5000})))) == 5000).all()
 

@@ -66,7 +66,7 @@ class Ensemble:
         if not isinstance(n_members, int | np.integer) or n_members < 1:
             raise UserError(f"n_estimators is {n_members!r}; give auto, or a number from 1 up")
         self.schema, self.n_classes = schema, n_classes
-        self.centre, self.unit = (0, 1) if n_classes else (np.median(y_N), np.ptp(y_N))
+        self.centre, self.unit = float(np.median(y_N)), float(np.ptp(y_N))  # of a numeric target
         self.y_N = y_N if n_classes else (y_N - self.centre) / (self.unit or 1)
         self.members = list(self._members(x_NP, int(n_members), np.random.default_rng(seed)))
         self.rows = {
@@ -129,7 +129,7 @@ class Ensemble:
     def mean_and_quantiles(self, table: Table, levels: ArrayLike) -> Floats:
         levels_L = torch.tensor(np.atleast_1d(np.array(levels, dtype=np.float64)))
         if levels_L.ndim != 1 or not ((levels_L > 0) & (levels_L < 1)).all():
-            raise UserError(f"quantiles are {levels}; give a list of numbers between 0 and 1")
+            raise UserError(f"quantiles are {levels!r}; give a list of numbers between 0 and 1")
 
         def of_block(x_QP: Floats) -> Floats:
             mixture = self.mixture_of(x_QP)
@@ -137,7 +137,7 @@ class Ensemble:
 
         return self.in_blocks(table, of_block)
 
-    def in_blocks(self, table: Table, answer: Callable[[Floats], Floats]) -> Floats:
+    def in_blocks(self, table: Table, answer: Callable[[Floats], np.ndarray]) -> np.ndarray:
         """Encode raw rows and answer them a block at a time, which keeps working memory flat."""
         size = BLOCK_CELLS // (table.shape[1] + (self.n_classes or 0))
         if self.cached_bytes < CACHE_BYTES:  # otherwise each block pays for contexts again
@@ -158,7 +158,7 @@ class Ensemble:
             classes = np.unique(self.y_N[self.rows[place]])
             # A leaf gives the classes that it lacks what one more row of the table would.
             spare = 0 if len(classes) == len(shares_K) else 1 / (len(self.rows[place]) + 1)
-            own_QK = 1.0
+            own_QK = np.ones((1, 1))
             if isinstance(prediction, ClassPrediction):
                 own_QK = prediction.logits_BQK[0].double().softmax(-1).cpu().numpy()
             total_QK[np.ix_(queries, classes)] += (1 - spare) * own_QK

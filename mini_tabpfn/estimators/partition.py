@@ -55,7 +55,7 @@ def strongest_columns(
     strengths = []
     for j in columns:
         column_N = x_NP[:, j].copy()
-        bins_N = binned(column_N, bin_edges(column_N, nominal[j], 6))
+        bins_N = binned(column_N, bin_edges(column_N, bool(nominal[j]), 6))
         sizes = np.bincount(bins_N)
         explained = (bin_means(bins_N, len(sizes), y_NK)[bins_N] * y_NK).sum()
         by_chance = y_NK.var(0).sum() * (sizes / (sizes + LEVEL_PRIOR)).sum()

@@ -1,7 +1,7 @@
 """How each member of the ensemble sees the table.
 
-The ridge network ignores column order, so members must differ in what their columns hold. The
-first sees the plain table; the others also shuffle its columns, which matters to `model=plain`.
+The network ignores column order, so members must differ in what their columns hold. The first
+sees the plain table; the others see a shuffled share of its columns, some of them transformed.
 """
 
 from dataclasses import dataclass, field
@@ -55,7 +55,7 @@ class View:
         if member > 0:
             columns = rng.permutation(columns)[: int(np.ceil(recipe.share * len(columns)))]
         view = cls(columns, nominal[columns])
-        for j in np.flatnonzero(~view.nominal) if recipe.ranks or recipe.codes else []:
+        for j in np.flatnonzero(~view.nominal).tolist() if recipe.ranks or recipe.codes else []:
             column = x[:: 1 + len(x) // 10_000, columns[j]]
             values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
             if len(values) < 3:

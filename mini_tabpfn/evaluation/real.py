@@ -19,10 +19,10 @@ import pandas as pd
 from sklearn import datasets
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.evaluation.baselines import make_model
 from mini_tabpfn.evaluation.metrics import auc
 from mini_tabpfn.models.network import Network
-from mini_tabpfn.tables.cells import GAP_WORDS
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import StrayTextWarning
@@ -33,7 +33,8 @@ LEAST_PROBABILITY = 1e-4
 SHIPPED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 INDEX, RECORDED = "index.csv", "baselines.csv"
-GAPS_OF_PANDAS = [*GAP_WORDS, "none", "<na>"]  # which is how benchmark tables are usually read
+# The gaps of `pandas.read_csv`, with which benchmark tables are usually read, and the UCI's "?".
+GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
 
 Maker = Callable[[bool], Any]  # an unfitted estimator: for classification, or not
 
@@ -104,7 +105,7 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
         check_kind(kind)
         if name not in files:
             raise UserError(f"{data / INDEX} lists {name!r}, which has no file; add it or its file")
-        table = Reader(ReadOptions(gaps=GAPS_OF_PANDAS)).labelled(files[name], target, kind)
+        table = Reader(ReadOptions(gaps=GAPS)).labelled(files[name], target, kind)
         if len(table.y) < LEAST_ROWS or table.y.nunique() < 2:
             raise UserError(f"{files[name]} needs {LEAST_ROWS} rows, and targets that differ")
         tables.append(RealTable(name, table.x, table.y.to_numpy(), table.classify))
@@ -135,7 +136,9 @@ def error_ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
 
 
 def network_maker(network: Network, **settings: Any) -> Maker:
-    return partial(make_model, "mini_tabpfn", checkpoint=network, **settings)
+    return lambda classify: (MiniTabPFNClassifier if classify else MiniTabPFNRegressor)(
+        network, **settings
+    )
 
 
 class RealMonitor:

@@ -9,13 +9,14 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-RawColumn = pd.Series | np.ndarray
+RawColumn: TypeAlias = pd.Series | np.ndarray
 
 GAP_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}

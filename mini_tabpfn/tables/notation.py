@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -92,13 +92,13 @@ class Words:
 
 def without_gaps(column: pd.Series, options: ReadOptions) -> pd.Series:
     """The column with its text tidied, and None for each word that means a gap."""
-    gaps = GAP_WORDS if options.gaps is None else {"", *(word.lower() for word in options.gaps)}
+    gaps, spelled = (GAP_WORDS, str.lower) if options.gaps is None else ({"", *options.gaps}, str)
     try:
         codes, values = pd.factorize(column)
     except TypeError:  # Parquet has lists, which cannot be hashed
         return without_gaps(column.map(str, na_action="ignore"), options)
     words = [tidy(value) if isinstance(value, str) else value for value in values.tolist()]
-    cells = [None if isinstance(word, str) and word.lower() in gaps else word for word in words]
+    cells = [None if isinstance(word, str) and spelled(word) in gaps else word for word in words]
     return pd.Series(np.array([*cells, None], dtype=object)[codes], dtype=object)
 
 
@@ -134,7 +134,7 @@ def _plain_numbers(column: pd.Series, options: ReadOptions) -> np.ndarray | None
 def _settle(texts: list[Words], options: ReadOptions, earlier: ReadOptions) -> ReadOptions:
     """Fill in each key on which the words with a single meaning agree."""
     meanings = [meaning for text in texts for meaning in text.meanings if meaning]
-    settled = {}
+    settled: dict[str, Any] = {}
     for key in QUESTIONS:
         clear = {next(iter(values)) for of, values in meanings if of == key and len(values) == 1}
         found = clear.pop() if len(clear) == 1 else None if clear else getattr(earlier, key)

@@ -35,8 +35,11 @@ def write_table(chunks: "Iterable[pd.DataFrame]", path: Path) -> None:
         duckdb.from_df(pd.concat(chunks, ignore_index=True)).write_parquet(str(path.resolve()))
         return
     for number, chunk in enumerate(chunks):
-        safe = chunk.apply(lambda column: column.map(inert) if column.dtype.kind == "O" else column)
-        safe.rename(columns=inert).to_csv(
+        for place, (_, column) in enumerate(chunk.items()):
+            if column.dtype.kind == "O":
+                safe = pd.Series(map(inert, column.tolist()), column.index, dtype=object)
+                chunk.isetitem(place, safe)
+        chunk.rename(columns=inert).to_csv(
             path,
             sep="\t" if ".tsv" in suffix_of(path) else ",",
             index=False,
