@@ -17,12 +17,20 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_friedman1
 
 from mini_tabpfn.estimators.tabnet import TabNetClassifier, TabNetRegressor
 from mini_tabpfn.evaluation.comparison import score
+from mini_tabpfn.models.tabnet.config import TabNetConfig
+from mini_tabpfn.models.tabnet.fitting import FINE_TUNING
 from mini_tabpfn.reporting.text import show_table
 
 # Rows, columns, batch size and epochs. The network is pytorch-tabnet's default.
 SIZES = [(1024, 20, 128, 25), (32_768, 50, 1024, 5)]
 NETWORK: dict[str, Any] = {"n_steps": 3, "n_shared": 2, "n_independent": 2, "gamma": 1.3}
 LABELS, TEST_ROWS, REPEATS = 50, 250, 3
+# Fine-tuning lowers the learning rate, so the second row shows what that alone is worth.
+METHODS: dict[str, tuple[bool, dict[str, Any]]] = {
+    "labels only": (False, {}),
+    "labels only, lower rate": (False, {"learning_rate": TabNetConfig.learning_rate * FINE_TUNING}),
+    "pretrained": (True, {}),
+}
 
 
 def speed() -> Iterator[dict[str, Any]]:
@@ -65,16 +73,16 @@ def pretraining(files: list[Path]) -> Iterator[dict[str, Any]]:
     tables = {file.name: pd.read_csv(file) for file in files}
     tables = tables or {name: load(as_frame=True).frame for name, load in loaders.items()}
     for name, table in tables.items():
-        for pretrained in (False, True):
+        for method, (pretrained, settings) in METHODS.items():
             scores = []
             for seed in range(REPEATS):
                 x = table.sample(frac=1, random_state=seed)
                 y, unlabelled = x.pop("target"), x[LABELS:-TEST_ROWS]
-                model = TabNetClassifier(random_state=seed)
+                model = TabNetClassifier(random_state=seed, **settings)
                 model.fit(x[:LABELS], y[:LABELS], X_unlabelled=unlabelled if pretrained else None)
                 scores.append(score(model, x[-TEST_ROWS:], y[-TEST_ROWS:]))
             means = pd.DataFrame(scores)[["accuracy", "log_loss"]].mean()
-            yield {"table": name, "unlabelled rows": len(unlabelled) * pretrained, **means}
+            yield {"table": name, "method": method, **means}
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ MIN_DISTINCT_ROWS = 40  # with fewer, none is held out
 MAX_HELD_OUT_ROWS = 4096
 MAX_FAILURES_IN_A_ROW = 10
 WARM_UP, AVERAGED = 0.05, 0.04  # shares of the run
+FINE_TUNING = 0.2  # of the learning rate, all of which would wash out what pretraining taught
 
 
 @dataclass
@@ -153,8 +154,9 @@ class _Optimiser:
         self.adam = torch.optim.AdamW(
             [self.vector], betas=(0.9, 0.95), weight_decay=config.weight_decay, fused=True
         )
+        peak = config.learning_rate * (FINE_TUNING if self.history.pretrain_loss else 1)
         self.rates = (
-            config.learning_rate * min((done + 1) / (WARM_UP * n_updates), 1 - done / n_updates)
+            peak * min((done + 1) / (WARM_UP * n_updates), 1 - done / n_updates)
             for done in range(n_updates)
         )
         self.failures = 0
