@@ -12,7 +12,7 @@ from mini_tabpfn.models.config import ModelConfig
 
 @dataclass
 class TrainConfig:
-    steps: int = 3600
+    steps: int = 800
     minutes: float | None = None
     """A time budget, which replaces `steps` with the number of steps that fit."""
     batch_size: int = 8
