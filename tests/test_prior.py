@@ -15,6 +15,7 @@ from priors import make_prior, preset
 from mini_tabpfn.data.components import available, bind_axes
 from mini_tabpfn.data.draw import Draw
 from mini_tabpfn.data.episode import collate
+from mini_tabpfn.data.prior import MAX_ROW_ATTEMPTS
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 
@@ -208,6 +209,14 @@ def test_a_prior_of_unusable_tasks_is_refused():
         prior.draw("train", 0)
 
 
+def test_a_context_with_one_target_value_gets_new_rows_and_is_kept_in_the_end():
+    prior = make_prior(target="imbalanced", target__minority=[0.03, 0.03], context_rows=[2, 2])
+    drawn = [prior.draw("train", task_id) for task_id in range(24)]
+    kept = [task for task in drawn if len(task.episode.y_context.unique()) == 1]
+    assert 0 < len(kept) < len(drawn)
+    assert all(len(task.rejections) >= MAX_ROW_ATTEMPTS for task in kept)
+
+
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(
     features=st.sampled_from([1, 2, 3, 9, 70]),
@@ -224,9 +233,10 @@ def test_any_size_gives_a_sound_task(features, rows, classes, nodes, noise, link
     scales = {"noise_scale": noise, "node_noise": noise}
     ranges = {key: [value, value] for key, value in (sizes | scales).items()}
     prior = make_prior("default", **ranges, nodes=nodes, link=link, missing_chance=0.0)
-    episode = prior.draw("ood", task_id).episode
+    task = prior.draw("ood", task_id)
+    episode, row_attempts = task.episode, task.rejections.count("one target value in the context")
     assert episode.x_context.shape == (rows, features)
     assert episode.x_context.isfinite().all() and episode.x_query.isfinite().all()
-    assert len(episode.y_context.unique()) > 1
+    assert len(episode.y_context.unique()) > 1 or row_attempts == MAX_ROW_ATTEMPTS
     codes = episode.x_context[:, episode.nominal]
     assert (codes >= 0).all() and (codes == codes.round()).all()

@@ -6,19 +6,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from networks import network_of
+from priors import preset
 from scipy import stats
 from sklearn import metrics as reference
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
 from sklearn.neural_network import MLPRegressor
 
-from mini_tabpfn.cli.compose import Composer
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation import task_baselines
 from mini_tabpfn.evaluation.heldout import difference, gap
 from mini_tabpfn.evaluation.metrics import estimate
 from mini_tabpfn.evaluation.ood import changed_axes, make_shifts, ood_label
-from mini_tabpfn.evaluation.scores import draw_tasks, score_batch
+from mini_tabpfn.evaluation.scores import draw_tasks, score_batch, score_network
 from mini_tabpfn.evaluation.settings import differing_settings
 from mini_tabpfn.evaluation.task_baselines import bayes_prediction, score_baseline
 from mini_tabpfn.models.task_mlp import fit_task_mlps
@@ -26,11 +27,7 @@ from mini_tabpfn.models.task_mlp import fit_task_mlps
 
 @pytest.fixture(scope="module")
 def priors():
-    composer = Composer("train")
-    return {
-        name: composer.check(composer.compose([f"prior={name}"]), []).prior
-        for name in ("linear_chain", "gaussian_linear", "default")
-    }
+    return {name: preset(name) for name in ("linear_chain", "gaussian_linear", "default")}
 
 
 def tasks_of(prior, count):
@@ -77,6 +74,17 @@ def test_baselines_never_see_query_labels_and_survive_tiny_contexts(priors, monk
     for first, second, batch in zip(*answers, tasks.batches, strict=True):
         assert first.log_prob(batch.y_query).isfinite().all()
         assert torch.equal(first.log_prob(batch.y_query), second.log_prob(batch.y_query))
+
+
+@pytest.mark.parametrize("target", ["binary", "regression"])
+def test_a_context_with_one_target_value_has_a_loss_but_no_scaled_errors(priors, target):
+    tasks = tasks_of(priors["linear_chain"].only("target", target), 2)
+    tasks.batches[0].y_context[0] = 1
+    found = [score_baseline(name, tasks) for name in ("mean", "linear", "mlp")]
+    for first, second in [*found, score_network(network_of("ridge"), tasks.batches)]:
+        assert np.isfinite([first["loss"], second["loss"]]).all()
+        for metric in ("mse", "mae", "r2", "crps") if target == "regression" else ():
+            assert np.isnan(first[metric]) and np.isfinite(second[metric])
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

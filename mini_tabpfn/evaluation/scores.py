@@ -59,6 +59,12 @@ def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
     ]
 
 
+def context_centre_and_unit(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of each task's context targets: [B, 1]. A context with one value has the unit zero."""
+    unit_B1, centre_B1 = torch.std_mean(batch.y_context.double(), 1, correction=0, keepdim=True)
+    return centre_B1, unit_B1
+
+
 def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
     tasks = zip(_array(batch.y_query), _array(prediction.probabilities.double()), strict=True)
     return [
@@ -69,7 +75,8 @@ def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
 
 def _regression_scores(prediction: Mixture, batch: Batch) -> list[Scores]:
     y_BQ = batch.y_query
-    unit_B1 = batch.y_context.double().std(1, correction=0, keepdim=True)
+    _, unit_B1 = context_centre_and_unit(batch)
+    unit_B1 = unit_B1.masked_fill(unit_B1 == 0, torch.nan)  # no unit, so no scores that need one
     # A target lies in the central interval of level a when its CDF is within a/2 of one half.
     from_median_BQ = _array(prediction.cdf(y_BQ) - 0.5)
     coverage_BL = (2 * np.abs(from_median_BQ[..., None]) <= LEVELS).mean(1)

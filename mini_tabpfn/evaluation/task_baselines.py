@@ -24,7 +24,7 @@ from mini_tabpfn.data.config import PriorConfig
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.estimators.scaling import DenseEncoder
 from mini_tabpfn.evaluation.baselines import make_model
-from mini_tabpfn.evaluation.scores import Scores, TaskSet, score_batch
+from mini_tabpfn.evaluation.scores import Scores, TaskSet, context_centre_and_unit, score_batch
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
 from mini_tabpfn.models.task_mlp import fit_task_mlps
 
@@ -65,16 +65,11 @@ def score_baseline(name: str, tasks: TaskSet) -> list[Scores]:
     return [task for pair in pairs for task in score_batch(*pair)]
 
 
-def _centre_and_unit(batch: Batch) -> tuple[Tensor, Tensor]:
-    unit_B1, centre_B1 = torch.std_mean(batch.y_context.double(), 1, correction=0, keepdim=True)
-    return centre_B1, unit_B1
-
-
 def _questions(batch: Batch) -> list[Question]:
     y_BC = batch.y_context
     if batch.n_classes is None:
-        centre_B1, unit_B1 = _centre_and_unit(batch)
-        y_BC = (y_BC - centre_B1) / unit_B1
+        centre_B1, unit_B1 = context_centre_and_unit(batch)
+        y_BC = (y_BC - centre_B1) / unit_B1.masked_fill(unit_B1 == 0, 1)
     parts = (batch.x_context.double(), y_BC, batch.x_query.double(), batch.nominal)
     return [
         Question(x_CP, y_C, x_QP, nominal_P, batch.n_classes)
@@ -94,7 +89,7 @@ def _prediction(answers: Sequence[Answer], batch: Batch) -> Prediction:
     log_weights_M = (-freedom * (widths_M.log() + 0.5 / widths_M**2)).log_softmax(0)
     scales_B1M = spreads.clamp(min=LEAST_SPREAD)[:, None, None] * widths_M
     components = torch.broadcast_tensors(log_weights_M, outputs[..., None], scales_B1M)
-    return Mixture(components[0], components[1], components[2], *_centre_and_unit(batch))
+    return Mixture(components[0], components[1], components[2], *context_centre_and_unit(batch))
 
 
 def _fit(name: str, task: Question) -> Answer:
@@ -166,7 +161,7 @@ def bayes_prediction(batch: Batch, noise: float) -> Mixture:
     covariance_BPP = (x_BCP.mT @ x_BCP / noise**2 + columns * torch.eye(columns)).inverse()
     weights_BP1 = covariance_BPP @ x_BCP.mT @ batch.y_context.double()[..., None] / noise**2
     variances_BQ1 = (x_BQP @ covariance_BPP * x_BQP).sum(-1, keepdim=True) + noise**2
-    centre_B1, unit_B1 = _centre_and_unit(batch)
+    centre_B1, unit_B1 = context_centre_and_unit(batch)
     means_BQ1 = (x_BQP @ weights_BP1 - centre_B1[..., None]) / unit_B1[..., None]
     scales_BQ1 = variances_BQ1.sqrt() / unit_B1[..., None]
     return Mixture(torch.zeros_like(means_BQ1), means_BQ1, scales_BQ1, centre_B1, unit_B1)
