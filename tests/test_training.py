@@ -143,6 +143,7 @@ def test_a_finished_run_goes_on_only_with_more_steps_and_its_own_model(mtp, unbr
     resume = ("train", "prior=linear_chain", f"resume={unbroken}")
     assert "larger train.steps" in mtp.refuses(*resume)
     assert "model.width cannot change" in mtp.refuses(*resume, "train.steps=7", "model.width=16")
+    assert "experiment cannot change" in mtp.refuses(*resume, "experiment=reference")
     assert mtp(*resume, "train.steps=7").manifest["tasks_seen"] == 7 * 8
 
 

@@ -35,7 +35,8 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
             forbidden = name in fixed and given["train"][name] != train[name]
             train[name] = given["train"][name]
         else:
-            forbidden = section in saved and given[section] != saved[section]
+            parts = ("model", "prior") if section == "experiment" else (section,)
+            forbidden = any(part in saved and given[part] != saved[part] for part in parts)
         if forbidden:
             raise UserError(f"{key} cannot change when a run is resumed; leave it out")
 
