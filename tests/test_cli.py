@@ -12,11 +12,12 @@ from hydra.types import RunMode
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mini_tabpfn.cli.compose import CONFIGS, Composer
+from mini_tabpfn.cli.compose import Composer
 from mini_tabpfn.cli.main import COMMANDS, main
 from mini_tabpfn.cli.run_folder import Run, RunFolder, latest_training_run, list_runs, sha256
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.paths import CONFIGS
 
 REQUIRED = {
     "predict": ["train=a.csv", "target=y"],
@@ -66,8 +67,7 @@ def test_every_component_composes():
 @pytest.mark.parametrize("name", options("experiment"))
 def test_every_experiment_composes(name):
     composer, words = Composer("train"), [f"experiment={name}"]
-    grid = composer.expand(composer.compose(words, RunMode.MULTIRUN), words)
-    for job in {tuple(grid[0]), tuple(grid[-1])}:
+    for job in composer.expand(composer.compose(words, RunMode.MULTIRUN), words):
         assert composer.check(composer.compose(job), job).train.steps > 0
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mini_tabpfn.cli.compose import Composer
 from mini_tabpfn.evaluation.metrics import estimate
 
 ROOT = Path(__file__).parents[1]
@@ -155,12 +154,8 @@ def test_a_mistake_gets_one_line(mtp, trained_run, words, cause):
 def test_the_docs_give_the_commands_of_the_experiments_script_which_renews_them(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts/experiments.py"))
     page = Path(shutil.copy(ROOT / "docs/experiments.md", tmp_path))
-    composer = Composer("train")
     for name, experiment in script["EXPERIMENTS"].items():
         assert f"mtp train experiment={name}\nmtp {experiment.command}\n" in page.read_text("utf-8")
-        words = [f"experiment={name}"]
-        for job in composer.expand(composer.compose(words), words):
-            composer.check(composer.compose(job), job)
 
     settings = ["model=plain", "train.steps=1", "train.validation_tasks=4", "n_tasks=2"]
     script["run_experiment"]("bayes", settings, tmp_path / "runs", tmp_path)

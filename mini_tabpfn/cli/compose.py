@@ -33,10 +33,7 @@ from yaml import YAMLError, safe_dump
 from mini_tabpfn.cli.run_folder import plain
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
-
-PACKAGE = Path(__file__).parents[1]
-# A wheel holds the configs inside the package, a checkout beside it.
-CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"
+from mini_tabpfn.paths import CONFIGS
 
 
 class Composer:
