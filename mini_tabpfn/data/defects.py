@@ -1,4 +1,4 @@
-"""The `defect` axis: faults in a finished table, which the target does not see.
+"""The `defect` axis: faults in a finished table, after its target has been computed.
 
 Components change the table's shown cells and the target in place.
 """
