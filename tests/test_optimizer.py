@@ -17,12 +17,12 @@ def test_updates_match_torch(name):
     config = TrainConfig(optimizer=name, weight_decay=0.1)
     optimizer = Optimizer(ours, config)
     by_muon = [name == "muon" and shape in [(32, 48), (48, 32)] for shape in SHAPES]
-    common = {"lr": 0.01, "weight_decay": 0.1}
     rest = [weight for weight, muon in zip(theirs, by_muon, strict=True) if not muon]
-    references = [torch.optim.AdamW(rest, betas=tuple(config.betas), **common)]
+    share = config.adam_share if name == "muon" else 1  # of the rate, but not of the decay
+    references = [torch.optim.AdamW(rest, 0.01 * share, config.betas, weight_decay=0.1 / share)]
     if matrices := [weight for weight, muon in zip(theirs, by_muon, strict=True) if muon]:
         scaling = {"momentum": config.momentum, "adjust_lr_fn": "match_rms_adamw"}
-        references.append(torch.optim.Muon(matrices, **scaling, **common))
+        references.append(torch.optim.Muon(matrices, 0.01, weight_decay=0.1, **scaling))
 
     for _ in range(5):
         for one, other in zip(ours, theirs, strict=True):
