@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mini_tabpfn.estimators.partition import WHOLE_ROWS
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
@@ -33,7 +34,9 @@ RECIPES = (
 def automatic_members(n_rows: int, n_columns: int) -> int:
     """`n_estimators="auto"`: more members where they are cheap."""
     cells = n_rows * max(n_columns, 20)
-    return 4 if cells <= 6_000 else 2 if cells <= 1_000_000 else 1
+    if n_rows > WHOLE_ROWS:  # a second partition smooths the borders between the first one's leaves
+        return 2 if cells <= 1_000_000 else 1
+    return 4 if cells <= 6_000 else 2 if cells <= 12_000 else 1
 
 
 def recipe_of(member: int) -> Recipe:

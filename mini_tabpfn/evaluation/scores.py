@@ -52,7 +52,8 @@ def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
         tasks = _class_scores(prediction, batch)
     else:
         tasks = _regression_scores(prediction, batch)
-    losses = task_losses(prediction, batch).tolist()
+    # Means leave NaN out, as a score that a task cannot have. A failed prediction must show.
+    losses = task_losses(prediction, batch).nan_to_num(np.inf, np.inf).tolist()
     return [
         {"kind": kind_of(batch.n_classes), "loss": loss, **task}
         for loss, task in zip(losses, tasks, strict=True)
