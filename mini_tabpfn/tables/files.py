@@ -59,9 +59,11 @@ def _chunks(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator
     if (top := next(grids, None)) is None or top.empty:
         return
     # A title may stand above the header, which is the row that names the most wanted columns.
+    # A title that is just the target's name stands alone in its row.
     lines = top.iloc[:TITLE_ROWS].fillna("").to_numpy().tolist()
     keys = set(map(_key, wanted))
-    start = max(range(len(lines)), key=lambda row: len(keys & set(map(_key, lines[row]))))
+    rows = [set(map(_key, line)) - {""} for line in lines]
+    start = rows.index(max(rows, key=lambda words: (len(keys & words), len(words) > 1)))
     names = _names(lines[start], wanted, path)
     for grid in itertools.chain([top.iloc[start + 1 :]], grids):
         yield grid.dropna(how="all").set_axis(names, axis=1)

@@ -1,7 +1,7 @@
 """Numbers and dates as people type them: 1.234,5 or $1,200 or 31/01/2024.
 
-A file has one notation. It is taken from the cells that have a single meaning, and where none has,
-the user is asked: 1,234 and 01/02/2024 are never guessed.
+The notation is taken from the cells that have a single meaning: those of the same column, or else
+of the file. Where none has, the user is asked: 1,234 and 01/02/2024 are never guessed.
 """
 
 import re
@@ -117,7 +117,8 @@ def interpret(
     notation = _settle(words, options, earlier)
     if notation.decimal == ",":  # then 1.250 is no plain number
         words = [Words.of(name, column, options) for name, column in texts.items()]
-    columns |= plain | {column.name: column.rewritten(notation) for column in words}
+        notation = replace(notation, decimal=_settle(words, options, notation).decimal or ",")
+    columns |= plain | {c.name: c.rewritten(_settle([c], options, notation)) for c in words}
     columns |= {name: without_gaps(columns[name], options) for name in verbatim}
     return pd.DataFrame(columns, index=range(len(cells))), notation
 
