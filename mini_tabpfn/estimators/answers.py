@@ -43,7 +43,8 @@ class Answerer:
         return cls(estimator.schema_, classes, estimator.predict_proba)
 
     def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
-        numbers = self.numbers(rows)
+        # A chunk of a file may have nothing to fill in, and models refuse a table without rows.
+        numbers = self.numbers(rows if len(rows) else rows.reindex([0]))[: len(rows)]
         if self.classes is None:
             answers = pd.DataFrame(
                 numbers, rows.index, ["prediction", "lower", "upper"][: numbers.shape[1]]
