@@ -11,7 +11,10 @@ import pandas as pd
 import pytest
 
 from mini_tabpfn import MiniTabPFNRegressor
+from mini_tabpfn.estimators import ensemble
 from mini_tabpfn.tables import files
+from mini_tabpfn.tables.options import ReadOptions
+from mini_tabpfn.tables.reading import Reader
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 HOUSES = pd.read_csv(EXAMPLES / "houses.csv", dtype=str)[:40]
@@ -90,6 +93,7 @@ FORMS = {
     "blank rows.csv": CLEAN.replace("\n", "\n\n", 3).replace("\n", "\n \n,,,,,,\n", 1),
     "title.csv": "Sales, spring\n\n" + CLEAN,
     "padded title.csv": "Sales,,,,,,\n,,,,,,\n" + CLEAN,
+    "the target as title.csv": "Sale Price,,,,,,\n" + CLEAN,
     "gaps.csv": HOUSES.to_csv(index=False, na_rep="?"),
     "other gaps.csv": HOUSES.to_csv(index=False, na_rep="NA"),
     "index column.csv": HOUSES.to_csv(),
@@ -149,6 +153,16 @@ def test_a_short_test_file_follows_the_training_files_notation(mtp, words, clean
     np.testing.assert_allclose(numbers(mtp(*words(european(HOUSES), test))), clean[1:2])
 
 
+def test_a_decimal_comma_elsewhere_does_not_make_thousands_of_decimal_points(tmp_path):
+    reader = Reader(ReadOptions())
+    mixed = saved(tmp_path / "mixed.csv", 'a,b,y\n"1,5",1.250,3.14\n"2,5",2.500,1.125\n')
+    table = reader.labelled(mixed, "y")
+    assert table.x.to_numpy().tolist() == [[1.5, 1250], [2.5, 2500]]
+    assert table.y.tolist() == [3.14, 1.125]
+    points = reader.labelled(saved(tmp_path / "points.csv", "a,y\n1.125,2.5\n"), "y")
+    assert points.x["a"].tolist() == [1.125]
+
+
 def test_test_columns_are_matched_by_name(mtp, words, clean):
     shuffled = NEW.iloc[:, ::-1].assign(**{"Sale Price": 1, "id": "007", "prediction": "old"})
     result = mtp(*words(HOUSES.assign(Code=range(40)), shuffled), "ignore=[Code]")
@@ -179,6 +193,17 @@ def test_without_a_test_file_empty_targets_are_filled_in_chunk_by_chunk(
     assert (filled["prediction"][~empty] == "").all()
     for column in ("prediction", "Sale Price"):
         np.testing.assert_allclose(filled[column][empty].astype(float), np.tile(clean[:, 0], 700))
+
+
+def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monkeypatch):
+    def in_two_chunks(*arguments):
+        (chunk,) = files.read_cells(*arguments)
+        return [chunk[:-1], chunk[-1:]]
+
+    monkeypatch.setattr("mini_tabpfn.tables.reading.read_cells", in_two_chunks)
+    monkeypatch.setattr(ensemble, "WHOLE_ROWS", 30)
+    filled = written(mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None)))
+    assert (filled["prediction"] != "").tolist() == [False] * 40 + [True]
 
 
 @pytest.mark.parametrize(
@@ -281,3 +306,15 @@ def test_a_model_saved_by_compare_predicts_without_its_training_file(mtp, tmp_pa
     assert table["prediction"].astype(float).idxmax() == 5
     assert "Area" in table["outside_training_range"][5]
     assert ("upper" in table) == (model == "mini_tabpfn")
+
+
+def test_a_saved_model_keeps_its_files_notation_and_its_target(mtp, tmp_path):
+    data = saved(tmp_path / "data.csv", european(HOUSES.fillna("-999")))
+    run = mtp("compare", f"data={data}", TARGET, "models=linear", "read.gaps=[-999]").folder
+    rows = "Area;Rooms;District;Built;Garden;Sold\n107;-999;Riverside;1.993;no;04.08.2024\n"
+    rows += "107;;Riverside;1993;no;2024-08-04\n"
+    words = ["predict", f"run={run}", f"test={saved(tmp_path / 'new.csv', rows)}"]
+    typed, plain = written(mtp(*words, TARGET))["prediction"].astype(float)
+    assert typed == pytest.approx(plain)
+    assert "predicts 'Sale Price'" in mtp.refuses(*words, "target=Rooms")
+    assert "cannot change" in mtp.refuses(*words, "ignore=[Rooms]")

@@ -1,6 +1,7 @@
 """The column schema, on examples and on generated tables."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.schema import Schema
+from mini_tabpfn.tables.schema import Column, Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::mini_tabpfn.tables.schema.StrayTextWarning")
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -40,7 +41,8 @@ def test_a_row_is_encoded_alike_alone_and_whatever_dtype_its_batch_has(table):
 def test_the_schema_ignores_row_order_survives_json_and_covers_its_own_rows(table):
     schema = Schema.fit(table)
     assert Schema.fit(table[::-1]) == schema
-    assert Schema.from_dict(json.loads(json.dumps(schema.to_dict(), allow_nan=False))) == schema
+    stored = json.loads(json.dumps(asdict(schema), allow_nan=False))["columns"]
+    assert tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in stored) == schema.columns
     x = schema.encode(table)
     assert not (schema.outside(x) & np.isfinite(x)).any()
 

@@ -7,7 +7,7 @@ is stored as its training rows, beside the checkpoint that the run folder alread
 import copy
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import skops.io
 from skops.io.exceptions import UntrustedTypesFoundException
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.reading import Labelled
 
 FORMAT_VERSION = 1
@@ -47,6 +48,7 @@ class SavedModel:
     name: str
     target: str
     classify: bool
+    notation: ReadOptions  # of the training file, which a short file of new rows may not show
 
 
 def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts: Any) -> None:
@@ -67,7 +69,8 @@ def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts
         "target": train.y.name,
         "kind": "classification" if train.classify else "regression",
         **facts,
-        "schema": estimator.schema_.to_dict(),
+        "notation": {key: getattr(train.notation, key) for key in ("decimal", "dates", "gaps")},
+        "schema": asdict(estimator.schema_),
     }
     (folder / CARD_FILE).write_text(json.dumps(card, indent=2) + "\n")
 
@@ -80,7 +83,8 @@ def load_model(folder: Path) -> SavedModel:
             raise ValueError(f"format {card['format_version']}, where {FORMAT_VERSION} is known")
         stored = skops.io.load(folder / MODEL_FILE, trusted=TRUSTED)
         estimator, context = stored["estimator"], stored["context"]
-        model = SavedModel(estimator, card["model"], card["target"], card["kind"] != "regression")
+        classify, notation = card["kind"] != "regression", ReadOptions(**card["notation"])
+        model = SavedModel(estimator, card["model"], card["target"], classify, notation)
     except UntrustedTypesFoundException:
         raise UserError(
             f"{folder / MODEL_FILE} holds code, so it was not loaded; {again}"

@@ -1,20 +1,22 @@
 """Tables from files, with numbers and dates as such, and labels as they were typed."""
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import as_number
+from mini_tabpfn.tables.cells import TRUTH_VALUES, as_number
 from mini_tabpfn.tables.files import read_cells
 from mini_tabpfn.tables.notation import interpret, without_gaps
 from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.schema import Schema, check_size, is_identifier, mostly_readable
 
 MAX_NUMBERED_CLASSES = 10
+WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Labelled:
     y: pd.Series
     classify: bool
     unlabelled: int  # rows left out for an empty target
+    notation: ReadOptions = field(default_factory=ReadOptions)  # as the file settled it
 
 
 class Reader:
@@ -32,6 +35,13 @@ class Reader:
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = self.notation = options
+        self.labels: dict[str, object] = {}  # each class, as it was first typed
+
+    def follow(self, notation: ReadOptions) -> None:
+        """Read on as after the file that a saved model was fitted on."""
+        self.notation = notation
+        if self.options.gaps is None:
+            self.options = replace(self.options, gaps=notation.gaps)
 
     def labelled(
         self,
@@ -60,9 +70,8 @@ class Reader:
         if x.columns.empty:
             raise UserError(f"{path} has no column besides {target!r}; add some to predict it from")
         amounts = _amounts(pd.concat(numbers, ignore_index=True), target, kind)
-        if amounts is None:
-            return Labelled(x, _one_type(y).rename(target), True, unlabelled)
-        return Labelled(x, pd.Series(amounts, name=target), False, unlabelled)
+        y = self._classes(y) if amounts is None else pd.Series(amounts)
+        return Labelled(x, y.rename(target), amounts is None, unlabelled, self.notation)
 
     def new_rows(
         self, path: Path, schema: Schema, lacking: str | None = None
@@ -84,6 +93,14 @@ class Reader:
     def _values(self, cells: pd.DataFrame, verbatim: Sequence[str]) -> pd.DataFrame:
         table, self.notation = interpret(cells, verbatim, self.options, self.notation)
         return table
+
+    def _classes(self, typed: pd.Series) -> pd.Series:
+        """One spelling for each class, in all files."""
+        codes, distinct = pd.factorize(typed)
+        first = [self.labels.setdefault(_class_of(label), label) for label in distinct.tolist()]
+        labels = pd.Series(np.array(first, dtype=object)[codes]).infer_objects()
+        # A workbook may mix numbers with text, which cannot be sorted into classes.
+        return labels if labels.dtype.kind in "biu" else labels.map(str)
 
 
 def _amounts(values: pd.Series, target: str, kind: str) -> np.ndarray | None:
@@ -113,7 +130,9 @@ def _are_classes(numbers: np.ndarray, n_rows: int) -> bool:
     return few and bool((numbers % 1 == 0).all())
 
 
-def _one_type(labels: pd.Series) -> pd.Series:
-    """A workbook may mix numbers with text, which cannot be sorted into classes."""
-    labels = labels.infer_objects()
-    return labels if labels.dtype.kind in "biu" else labels.map(str)
+def _class_of(label: object) -> str:
+    """Programs write 1 as 1.0, and True as TRUE. Codes such as 01 or 1.10 stay what they are."""
+    word = str(label)
+    if word.lower() in TRUTH_VALUES:
+        return word.lower()
+    return word.removesuffix(".0") if WHOLE_FLOAT.fullmatch(word) else word

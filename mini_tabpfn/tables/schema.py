@@ -7,9 +7,9 @@ Scaling is left to the models. The schema is plain data, so storing it runs no c
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,6 @@ from mini_tabpfn.tables.cells import (
 Table: TypeAlias = pd.DataFrame | np.ndarray
 Flags = NDArray[np.bool_]
 
-SCHEMA_VERSION = 1
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
@@ -153,15 +152,6 @@ class Schema:
         low = np.array([column.low for column in self.columns])
         high = np.array([len(c.levels) - 1 if c.levels else c.high for c in self.columns])
         return (x < low) | (x > high)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"version": SCHEMA_VERSION, "columns": [asdict(column) for column in self.columns]}
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Schema":
-        if stored["version"] != SCHEMA_VERSION:
-            raise UserError("the saved schema is of another format version; fit the model again")
-        return cls(tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in stored["columns"]))
 
 
 def is_identifier(n_levels: int, n_cells: int) -> bool:

@@ -97,6 +97,7 @@ def run(config: Config, folder: RunFolder) -> None:
         schema = Schema.fit(train.x, config.categorical)
         for part in (train, validation, test):
             schema.encode(part.x)  # a bad cell should stop the run now, not after all the fits
+    notes += unseen_classes(train, validation, test)
     metric = choose_metric(config.metric, train, validation)
     hashes = {key: sha256(path) for key, path in config.files.items()}
     folder.record(data_sha256=hashes, tasks_seen=1, cells_seen=train.x.size)
@@ -209,6 +210,19 @@ def read(config: Config) -> tuple[list["Labelled"], list[str]]:
 
 def left_out(count: int) -> list[str]:
     return [f"Rows left out for an empty target: {count:,}."] if count else []
+
+
+def unseen_classes(train: "Labelled", *others: "Labelled") -> list[str]:
+    if not train.classify:
+        return []
+    known = set(map(str, train.y))
+    unseen = [label for part in others for label in map(str, part.y) if label not in known]
+    if not unseen:
+        return []
+    return [
+        f"Validation or test rows of a class that no training row has, such as {unseen[0]!r}: "
+        f"{len(unseen):,}. Every model gets them wrong."
+    ]
 
 
 def choose_metric(asked: str | None, train: "Labelled", validation: "Labelled") -> str:

@@ -55,6 +55,11 @@ class Config(CommandConfig):
         if self.uses_saved_model:
             if self.train or not self.test:
                 raise UserError(f"{self.run} holds a fitted model; give it test=FILE and no train=")
+            if self.kind != "auto" or self.categorical or self.ignore or self.n_estimators:
+                raise UserError(
+                    f"{self.run} holds a fitted model, which kind=, categorical=, ignore= and "
+                    "n_estimators= cannot change; leave them out, or run `mtp compare` again"
+                )
         elif not self.train or not self.target:
             raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
         if self.target in [*self.ignore, *self.categorical]:
@@ -145,6 +150,9 @@ def saved(
 
     assert config.run
     model = load_model(config.run)
+    if config.target and config.target.casefold() != model.target.casefold():
+        raise UserError(f"the model of {config.run} predicts {model.target!r}; leave target= out")
+    reader.follow(model.notation)
     folder.hold(config.run / MODEL_FILE, Path(MODEL_FILE).name)
     folder.record(parent_run=config.run)
     kind = "classification" if model.classify else "regression"
