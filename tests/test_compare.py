@@ -112,6 +112,25 @@ def test_classes_are_stratified_copies_stay_together_and_a_leak_is_named(compare
     assert (result.folder / "confusion_matrix.png").exists()
 
 
+def test_many_copies_stay_together_unless_the_columns_leave_no_choice():
+    frame = pd.concat([shop(30)] * 25, ignore_index=True)
+    y, shares = frame.pop("price"), [0.6, 0.2, 0.2]
+    sides, _ = splitting.keeping_copies(frame, y, False, shares, 0)
+    assert pd.Series(sides).groupby(y).nunique().max() == 1
+    sides, _ = splitting.keeping_copies(frame[["town"]], y > 0, True, shares, 0)
+    assert pd.Series(sides).groupby(frame.town).nunique().min() == 3
+
+
+def test_files_may_spell_a_class_differently_and_an_unseen_one_is_named(mtp, tmp_path):
+    spellings = [["1", "TRUE"], ["1.0", "True"], ["1.0", "01"]]
+    for side, labels in zip(splitting.SIDES, spellings, strict=True):
+        pd.DataFrame({"x": [0, 9] * 5, "y": labels * 5}).to_csv(tmp_path / f"{side}.csv")
+    files = [f"{side}={tmp_path / side}.csv" for side in splitting.SIDES]
+    result = mtp("compare", *files, "target=y", CHEAP)
+    assert scores(result.folder).accuracy["linear"][["validation", "test"]].tolist() == [1, 0.5]
+    assert "no training row has, such as '01': 5." in result.out
+
+
 def test_a_split_by_time_tests_on_the_latest_rows(compare):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(150) * 7 % 50, unit="D")
     frame = shop().assign(day=days, tax=lambda rows: np.exp(rows.price))

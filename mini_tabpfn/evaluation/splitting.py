@@ -4,6 +4,7 @@ Rows that would give each other away stay on one side: copies, members of a grou
 Each function returns every row's side, as an index into `SIDES`.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,13 +15,21 @@ from mini_tabpfn.tables.schema import Schema
 
 SIDES = ("train", "validation", "test")
 TARGET_BINS = 10
-NATURAL_REPEATS = 20  # rows that repeat this often on average are separate events, not copies
+NATURAL_REPEATS = 20  # rows that repeat this often on average may be separate events, not copies
 
 
 def copy_ids(x: pd.DataFrame, y: pd.Series) -> np.ndarray:
     """Equal for rows that are equal in the target and in every column but identifiers."""
-    cells = pd.DataFrame(Schema.fit(x).encode(x)).assign(target=y.to_numpy())
-    return pd.factorize(pd.util.hash_pandas_object(cells, index=False))[0]
+    return pd.factorize(pd.util.hash_pandas_object(_cells(x, y), index=False))[0]
+
+
+def _cells(x: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
+    return pd.DataFrame(Schema.fit(x).encode(x)).assign(target=y.to_numpy())
+
+
+def _must_repeat(x: pd.DataFrame, y: pd.Series) -> bool:
+    """Whether there are more rows than the columns' values can make, as with a few flags."""
+    return math.prod(_cells(x, y).nunique(dropna=False).tolist()) < len(y)
 
 
 def keeping_copies(
@@ -29,7 +38,7 @@ def keeping_copies(
     """A stratified split, and a sentence that says what became of repeated rows."""
     ids = copy_ids(x, y)
     distinct = ids.max() + 1
-    if len(ids) >= NATURAL_REPEATS * distinct:
+    if len(ids) >= NATURAL_REPEATS * distinct and _must_repeat(x, y):
         ids = np.arange(len(ids))
         note = f"Only {distinct} rows are distinct, so repeats count as separate rows."
     else:
