@@ -60,10 +60,12 @@ def write_real_report(
         errors.set(title="Error ratio: tables and their mean", xlabel=f"error / {reference}")
         errors.set_yticks(range(len(summary)), map(as_text, summary.index))
         seconds.set(
-            title="Seconds: tables and their median", xlabel="fit and predict", xscale="log"
+            title="Seconds: tables and their median",
+            xlabel="seconds to fit and predict",
+            xscale="log",
         )
         seconds.set_yticks(range(len(summary)), [""] * len(summary))
         for axes in (errors, seconds):
-            axes.invert_yaxis()
+            axes.set_ylim(len(summary) - 0.5, -0.5)
     report.save()
     return summary
