@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_consistent_length
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.ensemble import Ensemble
+from mini_tabpfn.estimators.ensemble import DOUBLE_ROWS, Ensemble
 from mini_tabpfn.estimators.inputs import TableEstimator, check_labels, check_targets
 from mini_tabpfn.models.network import Network
 from mini_tabpfn.models.predictions import Mixture
@@ -41,7 +41,8 @@ class _MiniTabPFN(TableEstimator):
         network = self.checkpoint
         if not isinstance(network, Network):
             file = find_checkpoint(network).resolve()
-            network = _cached_network(file, file.stat().st_mtime_ns, file.stat().st_size)
+            stamp = file.stat().st_mtime_ns, file.stat().st_size
+            network = _cached_network(file, stamp, double=len(y) <= DOUBLE_ROWS)
         self.ensemble_ = Ensemble(
             network, self.schema_, x, y, n_classes, self.n_estimators, self.device, self._rng()
         )
@@ -148,6 +149,7 @@ class MiniTabPFNRegressor(RegressorMixin, _MiniTabPFN):
 
 
 @lru_cache(maxsize=4)
-def _cached_network(file: Path, modified: int, size: int) -> Network:
-    """Loading takes longer than a small fit. A file that has changed is read again."""
-    return load_network(file)
+def _cached_network(file: Path, stamp: tuple[int, int], double: bool) -> Network:
+    """Loading, and even a copy in float64, take longer than a small fit. A changed file is new."""
+    network = load_network(file)
+    return network.double() if double else network
