@@ -149,6 +149,16 @@ def test_thousands_of_duplicate_rows_are_solved(family):
     settings = {"n_estimators": 1} if family == "MiniTabPFN" else {"max_updates": 60}
     model = new(family, "Classifier", **settings).fit(x, x[:, 0] ^ x[:, 1])
     assert model.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist() == [0, 1, 1, 0]
+    assert family != "MiniTabPFN" or model.ensemble_.dtype == torch.float32  # no failed first try
+
+
+def test_a_row_alone_equals_itself_in_a_batch_on_a_large_smooth_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(720, 3))
+    y = x[:, 0] * x[:, 1] + x[:, 2] + 0.1 * rng.normal(size=720)
+    model = new("MiniTabPFN", "Regressor", n_estimators=1).fit(x[:700], y[:700])
+    alone = np.concatenate([model.predict(row[None]) for row in x[700:]])
+    np.testing.assert_allclose(alone, model.predict(x[700:]), atol=5e-4)
 
 
 def test_gaps_are_alike_in_every_dtype(model, table, y):

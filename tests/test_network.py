@@ -104,7 +104,9 @@ def test_the_written_out_gradients_are_right():
         return matern(Embedding(a, log_a, a), Embedding(b, log_b, b))[0]
 
     inputs = random((1, 2, 5, 3), (1, 2, 5), (1, 5, 3), (1, 5, 1), (1, 5, 2))
-    assert torch.autograd.gradcheck(lambda *x: torch.div(*ridge(*x)[:2]), inputs, check_undefined_grad=False)
+    assert torch.autograd.gradcheck(
+        lambda *x: torch.div(*ridge(*x)[:2]), inputs, check_undefined_grad=False
+    )
     inputs = random((1, 2, 4, 3), (1, 2, 5, 3), (1, 2, 4), (1, 2, 5))
     assert torch.autograd.gradcheck(between, inputs, check_undefined_grad=False)
 
@@ -115,7 +117,7 @@ def test_findings_are_the_gradient_of_the_marginal_likelihood():
     )
     roots = (log_weights / 2 - 1).exp()
     scaled = cells.flatten(2)[:, None] * roots[:, :, None]
-    alpha, _, inverse, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
+    alpha, _, inverse, _, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
     findings, _ = examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
 
     distance = ((scaled[0, :2, :, None] - scaled[0, :2, None]).square().sum(-1) + 1e-12).sqrt()

@@ -72,12 +72,16 @@ class Matern(torch.autograd.Function):
         return d_a_BTND, _pull(weights_BTNC.mT, b_BTCD, a_BTND), d_log_a_BTN, d_terms_BTNC.sum(-2)
 
 
-def matern(a: Embedding, b: Embedding) -> tuple[Tensor, ...]:
-    return Matern.apply(a.points_BTND, b.points_BTND, a.log_heights_BTN, b.log_heights_BTN)
+def matern(a: Embedding, b: Embedding, precise: bool = False) -> tuple[Tensor, ...]:
+    inputs = a.points_BTND, b.points_BTND, a.log_heights_BTN, b.log_heights_BTN
+    return Matern.apply(*(part.double() if precise else part for part in inputs))
 
 
 class Solve(torch.autograd.Function):
-    """For A = near + curves curves' + noise: A^-1 y, the diagonal of A^-1, and A^-1 for reading."""
+    """For A = near + curves curves' + noise: A^-1 y and the diagonal of A^-1.
+
+    Also, for reading only: A^-1 and the Cholesky factor of A.
+    """
 
     @staticmethod
     def forward(
@@ -86,12 +90,14 @@ class Solve(torch.autograd.Function):
         matrix_BCC = torch.baddbmm(near_BCC, curves_BCD, curves_BCD.mT)
         matrix_BCC.diagonal(dim1=1, dim2=2).add_(noise_BC1[..., 0])
         # LAPACK works by columns; transposing a symmetric matrix saves it two copies.
-        inverse_BCC = torch.cholesky_inverse(torch.linalg.cholesky(matrix_BCC.mT)).mT
+        factor_BCC = torch.linalg.cholesky(matrix_BCC.mT)
+        inverse_BCC = torch.cholesky_inverse(factor_BCC).mT
         alpha_BCK = inverse_BCC @ y_BCK
         ctx.save_for_backward(curves_BCD, inverse_BCC, alpha_BCK)
-        ctx.mark_non_differentiable(inverse_BCC)
+        ctx.mark_non_differentiable(inverse_BCC, factor_BCC)
         ctx.set_materialize_grads(False)
-        return alpha_BCK, inverse_BCC.diagonal(dim1=1, dim2=2)[..., None].clone(), inverse_BCC
+        precision_BC1 = inverse_BCC.diagonal(dim1=1, dim2=2)[..., None].clone()
+        return alpha_BCK, precision_BC1, inverse_BCC, factor_BCC
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:

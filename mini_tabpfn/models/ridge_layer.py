@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
+from torch.linalg import solve_triangular
 
 from mini_tabpfn.models.blocks import mlp, normed, soft_clip, stack, zero_linear
 from mini_tabpfn.models.columns import Columns, ColumnUpdate
@@ -23,6 +24,9 @@ from mini_tabpfn.models.targets import Targets
 
 HEIGHTS = TERMS + 1
 NOISE_FLOOR = 1e-4  # of a row's own variance; it keeps a float32 factorisation from failing
+FLOOR_ROWS = 600  # past it the floor grows, as the matrix's largest eigenvalue and its rounding do
+# A solution this large magnifies float32 rounding in a query's kernel, so predictions use float64.
+LARGE_ALPHA = 1500
 # Where an untrained network starts. The harder the table so far, the more noise it assumes.
 START_SETTINGS = (0.0, 1.2, 0.0, -2.0, -1.5, -1.7)
 START_PER_LOG_ERROR = (0.0, 0.0, 0.0, 1.0, 0.0, 3.0)
@@ -45,7 +49,7 @@ class RidgeMemory:
     context: Embedding
     alpha_BCK: Tensor
     effects_BDK: Tensor  # the curves' share of the solution, which needs no context row
-    inverse_BCC: Tensor | None  # only the last ridge layer pays for a predictive variance
+    factor_BCC: Tensor | None  # only the last ridge layer pays for a predictive variance
     variance_B11: Tensor  # of a typical context row
     trust: Trust
 
@@ -71,9 +75,10 @@ class RidgeLayer(nn.Module):
         with torch.no_grad():  # far-out rows have the largest rounding error in their distances
             far_BC1 = context.points_BTND.square().sum(-1).amax(1)[..., None]
             floor_BC1 = NOISE_FLOOR * context.own_variance() * (1 + far_BC1 / 30)
+            floor_BC1 *= max(1, y_BCK.shape[1] / FLOOR_ROWS)
         diagonal_BC1 = diagonal_BC1 + floor_BC1
         near_BCC, *terms = matern(context, context)
-        alpha_BCK, precision_BC1, inverse_BCC = Solve.apply(
+        alpha_BCK, precision_BC1, inverse_BCC, factor_BCC = Solve.apply(
             near_BCC, context.curves_BND, diagonal_BC1, y_BCK
         )
         proposal_BCK = y_BCK - alpha_BCK / precision_BC1  # each row's fit with that row left out
@@ -91,7 +96,7 @@ class RidgeLayer(nn.Module):
             context=context,
             alpha_BCK=alpha_BCK,
             effects_BDK=context.curves_BND.mT @ alpha_BCK,
-            inverse_BCC=inverse_BCC if self.last else None,
+            factor_BCC=factor_BCC if self.last else None,
             variance_B11=(unsure_BC1 + noise_BC1.detach()).mean(1, keepdim=True) + NOISE_FLOOR,
             trust=self.row_update.judge(rows, proposal_BCK, targets, columns.table_BW),
         )
@@ -100,13 +105,18 @@ class RidgeLayer(nn.Module):
 
     def decode(self, memory: RidgeMemory, rows: Rows, targets: Targets) -> Rows:
         query, noise_BN1 = self._embed(memory.choice, rows, targets)
-        near_BNC = matern(query, memory.context)[0]
-        proposal_BNK = near_BNC @ memory.alpha_BCK + query.curves_BND @ memory.effects_BDK
+        alpha_BCK = memory.alpha_BCK
+        precise = not alpha_BCK.requires_grad and bool(alpha_BCK.norm(dim=1).max() > LARGE_ALPHA)
+        near_BNC = matern(query, memory.context, precise)[0]
+        proposal_BNK = (near_BNC @ alpha_BCK.to(near_BNC)).to(alpha_BCK)
+        proposal_BNK = proposal_BNK + query.curves_BND @ memory.effects_BDK
         unsure_BN1 = torch.zeros_like(noise_BN1)
-        if memory.inverse_BCC is not None:
+        if memory.factor_BCC is not None:
             with torch.no_grad():
-                kernel_BNC = torch.baddbmm(near_BNC, query.curves_BND, memory.context.curves_BND.mT)
-                known_BN1 = (kernel_BNC @ memory.inverse_BCC).mul_(kernel_BNC).sum(-1, keepdim=True)
+                kernel_BNC = (query.curves_BND @ memory.context.curves_BND.mT).add_(near_BNC)
+                # Through the inverse, rounding would swamp this small difference of large numbers.
+                white_BCN = solve_triangular(memory.factor_BCC, kernel_BNC.mT, upper=False)
+                known_BN1 = white_BCN.square_().sum(1)[..., None]
                 unsure_BN1 = (query.own_variance() - known_BN1).clamp(min=0)
         evidence = _evidence(memory, unsure_BN1, noise_BN1)
         return self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
