@@ -202,8 +202,10 @@ def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monke
 
     monkeypatch.setattr("mini_tabpfn.tables.reading.read_cells", in_two_chunks)
     monkeypatch.setattr(ensemble, "WHOLE_ROWS", 30)
-    filled = written(mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None)))
-    assert (filled["prediction"] != "").tolist() == [False] * 40 + [True]
+    monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 2)
+    result = mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None))
+    assert (written(result)["prediction"] != "").tolist() == [False] * 40 + [True]
+    assert "only the 2 most telling columns" in result.out and "gradient boosting" in result.out
 
 
 @pytest.mark.parametrize(
