@@ -33,7 +33,6 @@ CURVE = [  # model, minutes on 2 cores, seeds, settings
     ("ridge", 5, 3, ""),
     ("ridge", 30, 1, "experiment=bundled"),
     ("plain", 1, 1, "train.minutes=1"),
-    ("plain", 5, 1, "train.minutes=5"),
 ]
 ABLATION = "train.steps=300 train.validation_tasks=8 train.monitor_tasks=0"
 ABLATIONS = {
@@ -42,7 +41,6 @@ ABLATIONS = {
     "no_attention": "model.layers=[column,ridge,ridge,ridge]",
     "one_ridge_layer": "model.layers=[column,ridge,attention,attention]",
     "width_32": "model.width=32",
-    "adamw": "train.optimizer=adamw train.learning_rate=1e-3",
 }
 HELDOUT_TASKS = 384
 
