@@ -77,7 +77,8 @@ def _settings(
 ) -> tuple[Tensor, Tensor]:
     """Evidence on the settings, and a damped step by the average information matrix of REML."""
     inverse_BCC, noise_BC1, n_context = solution.inverse_BCC, solution.noise_BC1, alpha_BCK.shape[1]
-    moves, costs = [], []  # each setting's derivative of the matrix: times alpha, and its cost
+    moves: list[Tensor] = []  # each setting's derivative of the matrix, times alpha
+    costs: list[Tensor] = []
     stretched_BTCC = solution.squares_BTCC * solution.slopes_BTCC
     for change_BTCC, factor in ((stretched_BTCC, -1 / 3), (solution.terms_BTCC, 1)):
         moves += (factor * (change_BTCC.flatten(1, 2) @ alpha_BCK)).split(n_context, 1)
