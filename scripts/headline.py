@@ -41,6 +41,7 @@ ABLATIONS = {
     "no_attention": "model.layers=[column,ridge,ridge,ridge]",
     "one_ridge_layer": "model.layers=[column,ridge,attention,attention]",
     "width_32": "model.width=32",
+    "width_128": "model.width=128",
 }
 HELDOUT_TASKS = 384
 
@@ -99,6 +100,8 @@ def curve(study: Study) -> pd.DataFrame:
             axes.text(31, level, label, color=GREY, ha="right", va="bottom")
         axes.set_xscale("symlog", linthresh=1, linscale=0.5)
         axes.set_xticks(sorted(set(means["minutes"])))
+        axes.minorticks_off()
+        axes.set(xlim=(-0.1, 33))
         axes.set(xlabel="minutes of pretraining on 2 CPU cores", ylabel="error ratio to CatBoost")
         axes.legend(loc="upper center")
     each_seed = runs.groupby(["model", "minutes"])["error ratio"].agg(
