@@ -44,9 +44,11 @@ def near_copies(draw: Draw, table: Table, y_N: Array, *, share: Range, jitter: R
     episode, size = slice(draw.n_calibration, None), draw.n_episode
     duplicate_rows(draw, table, y_N, share=share)
     width = size * draw.log_uniform(*jitter)
-    for x_PN in [table.shown_PN[:, episode]] + [y_N[None, episode]] * (not draw.shape.n_classes):
+    jittered = [table.shown_PN[:, episode]]
+    if draw.shape.n_classes is None:
+        jittered.append(y_N[None, episode])
+    for x_PN in jittered:
         order_PN = x_PN.argsort(1, kind="stable")
         moved_PN = np.arange(size) + width * draw.row_rng.standard_normal(x_PN.shape)
-        np.put_along_axis(
-            x_PN, np.take_along_axis(order_PN, moved_PN.argsort(1), 1), np.sort(x_PN), 1
-        )
+        new_order_PN = np.take_along_axis(order_PN, moved_PN.argsort(1), 1)
+        np.put_along_axis(x_PN, new_order_PN, np.sort(x_PN), 1)

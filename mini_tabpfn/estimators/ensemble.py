@@ -20,6 +20,7 @@ from mini_tabpfn.estimators import partition
 from mini_tabpfn.estimators.guide import Guide
 from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
 from mini_tabpfn.estimators.views import View, automatic_members
+from mini_tabpfn.models.cells import FEATURES
 from mini_tabpfn.models.network import Context, Network
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture
 from mini_tabpfn.tables.cells import Floats
@@ -218,7 +219,8 @@ class Ensemble:
                     yield place, chunk, self.network.decode(context, x_BQP)
 
     def _chunks(self, queries: np.ndarray, view: View, n_context: int) -> list[np.ndarray]:
-        row_cells = n_context + 16 * len(view.columns) + 32 * min(self.n_classes or 2, n_context)
+        n_outputs = min(self.n_classes or 2, n_context)
+        row_cells = n_context + FEATURES * len(view.columns) + 32 * n_outputs
         return np.array_split(queries, 1 + len(queries) * row_cells // DECODE_CELLS)
 
     def _is_pure(self, place: Place) -> bool:
