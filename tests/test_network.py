@@ -118,7 +118,7 @@ def test_findings_are_the_gradient_of_the_marginal_likelihood():
     roots = (log_weights / 2 - 1).exp()
     scaled = cells.flatten(2)[:, None] * roots[:, :, None]
     alpha, _, inverse, _, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
-    findings, _ = examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
+    findings, *_ = examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
 
     distance = ((scaled[0, :2, :, None] - scaled[0, :2, None]).square().sum(-1) + 1e-12).sqrt()
     heights = (log_heights[0, :, :, None] + log_heights[0, :, None]).exp()

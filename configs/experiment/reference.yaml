@@ -11,6 +11,7 @@ train:
   learning_rate: 3e-4
   warmup_steps: 0
   decay_share: 0.0
+  weight_decay: 0.0
   clip: 1.0
   validate_every: 100
   validation_tasks: 100

@@ -16,9 +16,10 @@ defaults:
   - _self_
 
 name: default
-features: [3, 50]
-context_rows: [32, 600]
-query_rows: [96, 96]
+features: [3, 90]
+context_rows: [36, 1000]
+query_rows: [80, 256]
+small_share: 0.65
 classes: [3, 10]
 nodes: [1, 6]
 hidden: [0.0, 0.4]

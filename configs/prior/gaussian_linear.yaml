@@ -16,6 +16,7 @@ name: gaussian_linear
 features: [5, 5]
 context_rows: [4, 128]
 query_rows: [32, 32]
+small_share: 0.0
 classes: [3, 5]
 nodes: null
 hidden: [0.0, 0.0]

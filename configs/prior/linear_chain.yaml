@@ -16,6 +16,7 @@ name: linear_chain
 features: [2, 8]
 context_rows: [32, 128]
 query_rows: [64, 64]
+small_share: 0.0
 classes: [3, 5]
 nodes: null
 hidden: [0.0, 0.0]

@@ -33,7 +33,13 @@ LIMITS = {
     "missing": (0, 1),
 }
 LOG_UNIFORM = ("relevant", "node_noise", "noise_scale")
-CHANCES = ("linear_edges", "label_flips_chance", "missing_chance", "informative_missing")
+CHANCES = (
+    "small_share",
+    "linear_edges",
+    "label_flips_chance",
+    "missing_chance",
+    "informative_missing",
+)
 
 
 @dataclass
@@ -52,7 +58,8 @@ class PriorConfig:
 
     features: list[int]
     context_rows: list[int]
-    query_rows: list[int]
+    query_rows: list[int]  # a longer context gets more of them
+    small_share: float  # of the tasks, which keep to the small, cheap end of those three ranges
     classes: list[int]  # of a multiclass task
     nodes: list[int] | None  # vector-valued nodes; None gives every column a node of its own
     hidden: Range  # values of the graph that no column shows, per column shown

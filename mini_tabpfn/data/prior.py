@@ -23,6 +23,7 @@ from mini_tabpfn.data.seeds import Seeds, derive
 from mini_tabpfn.errors import UserError
 
 TASKS_PER_SHAPE, TASKS_PER_TARGET = 8, 4
+SMALL_END = 0.6  # of a range, on its logarithmic scale
 MAX_ATTEMPTS, MAX_ROW_ATTEMPTS = 200, 20
 # Steps of the sequences, in units of 2**-63: square roots of primes, which no fraction relates.
 STEPS = [isqrt(prime << 126) for prime in (2, 3, 7, 5, 13)]
@@ -56,17 +57,19 @@ class Prior:
         if split not in self._starts:
             raise UserError(f"split={split} is unknown: choose from {', '.join(self._starts)}.")
         blocks = [task_id // TASKS_PER_SHAPE] * 3 + [task_id // TASKS_PER_TARGET] * 2
-        features, context, query, target, classes = (
+        features, rows, size, target, classes = (
             ((start + block * step) % 2**63 >> 10) / 2**53
             for start, block, step in zip(self._starts[split], blocks, STEPS, strict=True)
         )
+        if size < self.config.small_share:
+            features, rows = SMALL_END * features, SMALL_END * rows
         name = self._axes["target"].at(target)
         entry = self.config.target[name]
         many = whole_number(classes, *entry.get("classes", self.config.classes))
         return Shape(
             n_features=whole_number(features, *self.config.features),
-            n_context=whole_number(context, *self.config.context_rows),
-            n_query=whole_number(query, *self.config.query_rows),
+            n_context=whole_number(rows, *self.config.context_rows),
+            n_query=whole_number(rows, *self.config.query_rows),
             n_classes={"regression": None, "binary": 2, "multiclass": many}[entry["kind"]],
             target=name,
         )

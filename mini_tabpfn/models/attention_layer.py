@@ -29,6 +29,7 @@ START_SHARPNESS, START_MATCH = (0.5, -0.5, -2.5), (-1.0, -0.5, 0.5)
 class Keys:
     roots_B1D: Tensor
     points_BCD: Tensor
+    squares_BC: Tensor  # of the points' lengths
     sharpness_BH11: Tensor  # how much distance counts; it grows with log(context rows)
     match_BH11: Tensor  # how much the tokens count
     keys_BHCA: Tensor
@@ -77,9 +78,11 @@ class AttentionLayer(nn.Module):
         weights_BPF = columns.log_weights_BPFM[..., [SMOOTH, LOCAL]].exp().mean(-1)
         roots_B1D = weights_BPF.flatten(1)[:, None].sqrt()
         keys_BHCA = self._queries(rows, match_BH11)
+        points_BCD = rows.cells_BNPF.flatten(2) * roots_B1D
         return Keys(
             roots_B1D=roots_B1D,
-            points_BCD=rows.cells_BNPF.flatten(2) * roots_B1D,
+            points_BCD=points_BCD,
+            squares_BC=points_BCD.square().sum(-1),
             sharpness_BH11=sharpness_BH11 * math.log(y_BCK.shape[1] + 1),
             match_BH11=match_BH11,
             # With half its square taken off, a key's dot product ranks it by distance to a query.
@@ -98,9 +101,8 @@ class AttentionLayer(nn.Module):
         self, keys: Keys, rows: Rows, targets: Targets, leave_out: bool
     ) -> tuple[Tensor, list[Tensor]]:
         """A new estimate, and what each head read."""
-        squares_BNC = squared_distances(
-            rows.cells_BNPF.flatten(2) * keys.roots_B1D, keys.points_BCD
-        )
+        points_BND = rows.cells_BNPF.flatten(2) * keys.roots_B1D
+        squares_BNC = squared_distances(points_BND, keys.points_BCD, keys.squares_BC)
         distance_B1NC = (squares_BNC.clamp(min=0) + 1e-4).sqrt()[:, None]
         queries_BHNA = pad(self._queries(rows, keys.match_BH11), (0, 1), value=1.0)
         logits_BHNC = (queries_BHNA @ keys.keys_BHCA.mT).addcmul(
@@ -118,7 +120,7 @@ class AttentionLayer(nn.Module):
         else:
             shares_BHNK = targets.shares(label_BHNK.flatten(1, 2)).view_as(label_BHNK)
             vote_BHNK = (shares_BHNK.clamp(min=0) + 3e-3).log() / 2 + 1
-        focus_BHN1 = attention_BHNC.detach().amax(-1, keepdim=True).log() / 2 + 1
+        focus_BHN1 = attention_BHNC.max(-1, keepdim=True).values.log() / 2 + 1
         reads = [(2 * surprise_BHNK).asinh(), vote_BHNK, (size_BHNK + 0.05).log(), focus_BHN1]
         evidence = [head_BNK for read in reads for head_BNK in read.unbind(1)]
         return rows.estimate_BNK + surprise_BHNK[:, :2].mean(1) * keys.spread_B1K, evidence

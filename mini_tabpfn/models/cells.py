@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
-STEPS = 13
-FEATURES = 3 + STEPS  # z-score, normal score and missing flag come first
+SCORES, STEPS = 2, 13
+FEATURES = SCORES + 1 + STEPS  # z-score, normal score, missing flag, steps
 LEVEL_CODES = 512
 LINEAR_RANGE = 3.0  # z-scores grow only logarithmically beyond it
 LARGEST = 1e150  # its square still fits a float64
@@ -93,7 +93,7 @@ class CellEncoder:
         numeric_BP1 = ~self.nominal_BP1
         scores = [z_BPN * numeric_BP1, ndtri(rank_BPN) * numeric_BP1, missing_BPN.to(like)]
         raw_BNPF = torch.cat([torch.stack([score.mT for score in scores], -1), steps_BNPS], -1)
-        is_flag_F = torch.arange(FEATURES, device=like.device) == 2
+        is_flag_F = torch.arange(FEATURES, device=like.device) == SCORES
         return raw_BNPF, (~missing_BPN.mT.contiguous()[..., None] | is_flag_F).to(like)
 
 

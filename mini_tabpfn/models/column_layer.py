@@ -54,7 +54,6 @@ class ColumnLayer(nn.Module):
         proposal_BNK = rows.estimate_BNK + rows.cells_BNPF.flatten(2) @ memory.effects_BDK
         return self.row_update(rows, proposal_BNK, [], memory.trust, targets)
 
-    @torch.no_grad()
     def _findings(self, columns: Columns, sums_BDK: Tensor, residual_BCK: Tensor) -> Findings:
         n_context = residual_BCK.shape[1]
         energy_B11 = residual_BCK.square().sum((1, 2), keepdim=True) + 1e-3
@@ -64,13 +63,13 @@ class ColumnLayer(nn.Module):
         score_BPF = score_BPF / (variance_BPF + 1e-6)
         best_BP = score_BPF.amax(-1)
         mean_BP = (score_BPF * variance_BPF).sum(-1) / (variance_BPF.sum(-1) + 1e-6)
-        strength_BP = ((best_BP + mean_BP - 3).clamp(min=0) / (2 * n_context)).sqrt()
+        strength_BP = ((best_BP + mean_BP - 3).clamp(min=0) / (2 * n_context) + 1e-5).sqrt()
         push_BP = (strength_BP + 0.08).log() / 2
         push_BP = self.push * (push_BP - push_BP.mean(1, keepdim=True))
         relative_BPF = (score_BPF - mean_BP[..., None]) / (score_BPF + mean_BP[..., None] + 4)
 
         def views(score: Tensor) -> list[Tensor]:
-            return [score.log1p() / 2, (score / n_context).sqrt() * 3]
+            return [score.log1p() / 2, (score / n_context + 1e-5).sqrt() * 3]
 
         return Findings(
             feature_BPFE=stack(views(score_BPF)),

@@ -119,7 +119,7 @@ class ColumnUpdate(nn.Module):
 
     def forward(self, state: Columns, findings: Findings) -> Columns:
         n_columns = state.columns_BPW.shape[1]
-        shares_BPFM = state.log_weights_BPFM.detach().exp() * state.variance_BPF[..., None]
+        shares_BPFM = state.log_weights_BPFM.exp() * state.variance_BPF[..., None]
         shares_BPM = shares_BPFM.sum(2)
         feature_inputs = [
             findings.feature_BPFE,

@@ -3,9 +3,11 @@
 Read as a Gaussian process, the context has a marginal likelihood. Its derivative by any log
 setting is half of (fit - cost): how much more of the labels that setting would explain, less the
 freedom that it would add. The column tokens get both parts, and learn how far to follow them.
+Pretraining differentiates through all of this, so an early layer learns to pose the problem that
+tells the later ones most.
 
 Shape letters: B episodes, T terms, C context rows, P columns, F features, D = P x F, K outputs,
-M metrics (the terms', then the curves'), S settings (see `SETTINGS`).
+M metrics (the terms', then the curves'), S settings (see `SETTINGS`), Z scores of a cell.
 """
 
 from dataclasses import dataclass
@@ -14,7 +16,10 @@ import torch
 from torch import Tensor
 
 from mini_tabpfn.models.blocks import soft_clip, stack
-from mini_tabpfn.models.columns import METRICS, Findings
+from mini_tabpfn.models.cells import SCORES
+from mini_tabpfn.models.columns import METRICS, SMOOTH, Findings
+from mini_tabpfn.models.kernel import QuadraticForms
+from mini_tabpfn.models.mixing import PairFindings, scores_of
 
 SETTINGS = 6  # each term's inverse length scale, then the variances: each term, curves, noise
 EVIDENCE = {"n_feature": 2 * METRICS, "n_column": 3 * METRICS, "n_table": 3 * SETTINGS + 1}
@@ -31,9 +36,10 @@ class Solution:
     squares_BTCC: Tensor
 
 
-@torch.no_grad()
-def examine(solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor) -> tuple[Findings, Tensor]:
-    """Findings for the column tokens, and a Newton step [B, S] on the log settings."""
+def examine(
+    solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor
+) -> tuple[Findings, PairFindings, Tensor]:
+    """Findings on columns and on their pairs, and a Newton step [B, S] on the log settings."""
     n_episodes, n_context, n_columns, _ = cells_BCPF.shape
     cells_BCD, inverse_BCC = cells_BCPF.flatten(2), solution.inverse_BCC
     # The kernel's overall size does not change its predictions, so it is set to its best value.
@@ -41,19 +47,19 @@ def examine(solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor) -> tuple[
     alpha_BCK = solution.alpha_BCK / size_B11.sqrt()
     loads_BDK = cells_BCD.mT @ alpha_BCK
 
-    def stretch(weights_BCC: Tensor) -> Tensor:
-        """The weighted sum of each term's derivative by each feature's weight, [B, T, D]."""
-        pull_BTCC, cells_B1CD = weights_BCC[:, None] * solution.slopes_BTCC, cells_BCD[:, None]
+    def pull(weights_BCC: Tensor) -> Tensor:
+        """As a quadratic form in a feature: the weighted sum of each term's derivative by it."""
+        pull_BTCC = weights_BCC[:, None] / 3 * solution.slopes_BTCC
         pull_BTCC.diagonal(dim1=2, dim2=3).sub_(pull_BTCC.sum(-1))
-        pulled_BTCD = (pull_BTCC.flatten(1, 2) @ cells_BCD).unflatten(1, (-1, n_context))
-        return pulled_BTCD.mul_(cells_B1CD).sum(2) / 3
+        return pull_BTCC
 
     def by_feature(values_BMD: Tensor) -> Tensor:
         return values_BMD.mT.reshape(n_episodes, n_columns, -1, METRICS)
 
-    curve_cost_B1D = (inverse_BCC @ cells_BCD).mul_(cells_BCD).sum(1, keepdim=True)
-    fit_BMD = torch.cat([stretch(alpha_BCK @ alpha_BCK.mT), loads_BDK.square().sum(-1)[:, None]], 1)
-    cost_BMD = torch.cat([stretch(inverse_BCC), curve_cost_B1D], 1)
+    fit_BTCC, cost_BTCC = pull(alpha_BCK @ alpha_BCK.mT), pull(inverse_BCC)
+    forms = QuadraticForms.apply
+    fit_BMD = torch.cat([forms(fit_BTCC, cells_BCD), loads_BDK.square().sum(-1)[:, None]], 1)
+    cost_BMD = torch.cat([forms(cost_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)], 1)
     weights_BMD = roots_BMD.square()
     fit_BPFM, cost_BPFM = by_feature(fit_BMD * weights_BMD), by_feature(cost_BMD * weights_BMD)
     fit_BPM, cost_BPM = fit_BPFM.sum(2), cost_BPFM.sum(2)
@@ -69,7 +75,16 @@ def examine(solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor) -> tuple[
         feature_push_BPFM=_balance(fit_BPFM, cost_BPFM, 1e-6),
         column_push_BPM=_balance(fit_BPM, cost_BPM, 1e-6),
     )
-    return findings, newton_BS
+
+    gradient_BCC = fit_BTCC[:, SMOOTH] - cost_BTCC[:, SMOOTH]
+    scores_BCPZ = cells_BCPF[..., :SCORES]
+    pulled_BCPZ = (gradient_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
+    pairs = PairFindings(
+        gradient_BZPP=scores_of(scores_BCPZ).mT @ scores_of(pulled_BCPZ),
+        strength_BZP=(fit_BPFM.abs() + cost_BPFM.abs())[:, :, :SCORES, SMOOTH].mT,
+        roots_BZP=by_feature(roots_BMD)[:, :, :SCORES, SMOOTH].mT,
+    )
+    return findings, pairs, newton_BS
 
 
 def _settings(
@@ -90,10 +105,10 @@ def _settings(
 
     solved_BCKS = (inverse_BCC @ moves_BCKS.flatten(2)).view_as(moves_BCKS)
     information_BSS = moves_BCKS.flatten(1, 2).mT @ solved_BCKS.flatten(1, 2)
-    information_BSS -= fit_BS[..., None] * fit_BS[:, None] / n_context
+    information_BSS = information_BSS - fit_BS[..., None] * fit_BS[:, None] / n_context
     gradient_BS = fit_BS - cost_BS
     # The damping grows with the gradient, so that a step from far away stays about one in size.
-    information_BSS += torch.diag_embed(3 + 0.3 * gradient_BS.abs())
+    information_BSS = information_BSS + torch.diag_embed(3 + 0.3 * gradient_BS.abs())
     newton_BS = soft_clip(torch.linalg.solve_ex(information_BSS, gradient_BS).result, 2)
     evidence = [
         (8 * _balance(fit_BS, cost_BS, 0.1)).asinh(),

@@ -6,7 +6,7 @@ Row tokens add coordinates of their own, set each row's height and noise, and ma
 that is how least squares comes to act like a robust or a logistic likelihood.
 
 Shape letters: B episodes, T terms, C context rows, N rows, D cell features, K outputs,
-M metrics, S settings, H heights (the terms', then the noise's).
+M metrics, S settings, H heights (the terms', then the noise's), P columns, Z scores of a cell.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +19,7 @@ from mini_tabpfn.models.blocks import mlp, normed, soft_clip, stack, zero_linear
 from mini_tabpfn.models.columns import Columns, ColumnUpdate
 from mini_tabpfn.models.kernel import TERMS, Embedding, Solve, matern
 from mini_tabpfn.models.likelihood import EVIDENCE, SETTINGS, Solution, examine
+from mini_tabpfn.models.mixing import Mixing, mixed
 from mini_tabpfn.models.rows import Rows, RowUpdate, Trust, spread_of
 from mini_tabpfn.models.targets import Targets
 
@@ -51,7 +52,27 @@ class RidgeMemory:
     effects_BDK: Tensor  # the curves' share of the solution, which needs no context row
     factor_BCC: Tensor | None  # only the last ridge layer pays for a predictive variance
     variance_B11: Tensor  # of a typical context row
+    mix_BZPP: Tensor | None
     trust: Trust
+
+
+class Revision(nn.Module):
+    """What a solve found becomes the next one's metrics, settings and mixed cells."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.column_update = ColumnUpdate(width, **EVIDENCE)
+        self.newton_gain = zero_linear(width, SETTINGS)
+        self.mixing = Mixing(width)
+
+    def forward(
+        self, columns: Columns, solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor
+    ) -> tuple[Columns, Tensor]:
+        findings, pairs, newton_BS = examine(solution, cells_BCPF, roots_BMD)
+        columns = self.column_update(columns, findings)
+        gain_BS = NEWTON_GAIN + self.newton_gain(normed(columns.table_BW))
+        columns = replace(columns, settings_BS=columns.settings_BS + gain_BS * newton_BS)
+        return columns, self.mixing(pairs, cells_BCPF, columns.columns_BPW)
 
 
 class RidgeLayer(nn.Module):
@@ -59,11 +80,10 @@ class RidgeLayer(nn.Module):
         super().__init__()
         self.first, self.last, self.read_rows = first, last, read_rows
         self.choose = zero_linear(width, SETTINGS + TERMS + HEIGHTS)
-        self.newton_gain = None if last else zero_linear(width, SETTINGS)
         self.coordinates = nn.Linear(width // 2, 2, bias=False)
         self.heights = zero_linear(width // 2, HEIGHTS)
         self.site = mlp(width // 2 + 4, width // 2, 2) if read_rows and not first else None
-        self.column_update = ColumnUpdate(width, **EVIDENCE)
+        self.revision = None if last else Revision(width)
         self.row_update = RowUpdate(width, n_evidence=2, take=3.0 if first else 1.0)
 
     def encode(
@@ -73,7 +93,7 @@ class RidgeLayer(nn.Module):
         context, noise_BC1 = self._embed(choice, rows, targets)
         y_BCK, diagonal_BC1 = self._sites(rows, targets, noise_BC1)
         with torch.no_grad():  # far-out rows have the largest rounding error in their distances
-            far_BC1 = context.points_BTND.square().sum(-1).amax(1)[..., None]
+            far_BC1 = context.squares_BTN.amax(1)[..., None]
             floor_BC1 = NOISE_FLOOR * context.own_variance() * (1 + far_BC1 / 30)
             floor_BC1 *= max(1, y_BCK.shape[1] / FLOOR_ROWS)
         diagonal_BC1 = diagonal_BC1 + floor_BC1
@@ -84,12 +104,11 @@ class RidgeLayer(nn.Module):
         proposal_BCK = y_BCK - alpha_BCK / precision_BC1  # each row's fit with that row left out
         unsure_BC1 = (1 / precision_BC1 - diagonal_BC1).detach().clamp(min=0) * self.last
 
-        solution = Solution(y_BCK, alpha_BCK, inverse_BCC, diagonal_BC1, *terms)
-        findings, newton_BS = examine(solution, rows.cells_BNPF, choice.roots_BMD)
-        columns = self.column_update(columns, findings)
-        if self.newton_gain is not None:
-            gain_BS = NEWTON_GAIN + self.newton_gain(normed(columns.table_BW))
-            columns = replace(columns, settings_BS=settings_BS + gain_BS * newton_BS)
+        mix_BZPP = None
+        if self.revision is not None:
+            solution = Solution(y_BCK, alpha_BCK, inverse_BCC, diagonal_BC1, *terms)
+            columns = replace(columns, settings_BS=settings_BS)
+            columns, mix_BZPP = self.revision(columns, solution, rows.cells_BNPF, choice.roots_BMD)
 
         memory = RidgeMemory(
             choice=choice,
@@ -97,17 +116,20 @@ class RidgeLayer(nn.Module):
             alpha_BCK=alpha_BCK,
             effects_BDK=context.curves_BND.mT @ alpha_BCK,
             factor_BCC=factor_BCC if self.last else None,
-            variance_B11=(unsure_BC1 + noise_BC1.detach()).mean(1, keepdim=True) + NOISE_FLOOR,
+            variance_B11=(unsure_BC1 + noise_BC1).mean(1, keepdim=True) + NOISE_FLOOR,
+            mix_BZPP=mix_BZPP,
             trust=self.row_update.judge(rows, proposal_BCK, targets, columns.table_BW),
         )
         evidence = _evidence(memory, unsure_BC1, noise_BC1)
-        return memory, columns, self.row_update(rows, proposal_BCK, evidence, memory.trust, targets)
+        rows = self.row_update(rows, proposal_BCK, evidence, memory.trust, targets)
+        return memory, columns, mixed(rows, mix_BZPP)
 
     def decode(self, memory: RidgeMemory, rows: Rows, targets: Targets) -> Rows:
         query, noise_BN1 = self._embed(memory.choice, rows, targets)
         alpha_BCK = memory.alpha_BCK
         precise = not alpha_BCK.requires_grad and bool(alpha_BCK.norm(dim=1).max() > LARGE_ALPHA)
-        near_BNC = matern(query, memory.context, precise)[0]
+        pair = (query.precise, memory.context.precise) if precise else (query, memory.context)
+        near_BNC = matern(*pair)[0]
         proposal_BNK = (near_BNC @ alpha_BCK.to(near_BNC)).to(alpha_BCK)
         proposal_BNK = proposal_BNK + query.curves_BND @ memory.effects_BDK
         unsure_BN1 = torch.zeros_like(noise_BN1)
@@ -119,7 +141,8 @@ class RidgeLayer(nn.Module):
                 known_BN1 = white_BCN.square_().sum(1)[..., None]
                 unsure_BN1 = (query.own_variance() - known_BN1).clamp(min=0)
         evidence = _evidence(memory, unsure_BN1, noise_BN1)
-        return self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
+        rows = self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
+        return mixed(rows, memory.mix_BZPP)
 
     def _choose(self, columns: Columns, rows: Rows, targets: Targets) -> tuple[Choice, Tensor]:
         constant = columns.table_BW.new_tensor
@@ -143,8 +166,8 @@ class RidgeLayer(nn.Module):
             doubt_B1H=(doubt_BH + constant(START_DOUBT) / (1 + self.first))[:, None],
             log_heights_B1H=constant(0.0),
         )
-        with torch.no_grad():  # rows share out each variance, and do not change its mean
-            mean_B1H = (2 * self._log_heights(level, rows, targets)).exp().mean(1, keepdim=True)
+        # Rows share out each variance, and do not change its mean.
+        mean_B1H = (2 * self._log_heights(level, rows, targets)).exp().mean(1, keepdim=True)
         log_heights_B1H = torch.cat([terms_BT, noise_B1], -1)[:, None] - mean_B1H.log() / 2
         settings_BS = torch.cat([log_scales_BT, log_variances_B4], -1)
         return replace(level, log_heights_B1H=log_heights_B1H), settings_BS
@@ -189,5 +212,5 @@ class RidgeLayer(nn.Module):
 
 def _evidence(memory: RidgeMemory, unsure_BN1: Tensor, noise_BN1: Tensor) -> list[Tensor]:
     """A row's predictive variance, and the part of it that more rows would remove."""
-    total_BN1 = unsure_BN1 + noise_BN1.detach() + NOISE_FLOOR
+    total_BN1 = unsure_BN1 + noise_BN1 + NOISE_FLOOR
     return [(total_BN1 / memory.variance_B11).log(), (unsure_BN1 / memory.variance_B11).log1p()]

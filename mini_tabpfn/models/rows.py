@@ -39,7 +39,7 @@ class Trust:
 
 def spread_of(errors_BCK: Tensor) -> Tensor:
     """The root mean square error of each output, [B, 1, K]."""
-    return (errors_BCK.detach().square().mean(1, keepdim=True) + 1e-4).sqrt()
+    return (errors_BCK.square().mean(1, keepdim=True) + 1e-4).sqrt()
 
 
 class RowUpdate(nn.Module):
@@ -55,22 +55,21 @@ class RowUpdate(nn.Module):
         self.take = take
 
     def judge(self, rows: Rows, proposal_BCK: Tensor, targets: Targets, table_BW: Tensor) -> Trust:
-        with torch.no_grad():
-            y_BCK = targets.values_BCK
-            errors_BCK, change_BCK = y_BCK - proposal_BCK, proposal_BCK - rows.estimate_BNK
-            spread_B1K, before_B1K = spread_of(errors_BCK), spread_of(y_BCK - rows.estimate_BNK)
-            overshoot_B1K = (errors_BCK * change_BCK).mean(1, keepdim=True)
-            wrong_BC1 = (proposal_BCK.argmax(-1) != y_BCK.argmax(-1)).to(y_BCK)[..., None]
-            miss_rate_B11 = wrong_BC1.mean(1, keepdim=True) + 1 / y_BCK.shape[1]
-            facts = [
-                spread_B1K.log() + 1,
-                (spread_B1K / spread_of(y_BCK)).log() + 0.5,
-                (5 * (spread_B1K / before_B1K).log()).asinh(),
-                (overshoot_B1K / spread_of(change_BCK).square()).asinh(),
-                (spread_of(change_BCK) / spread_B1K).log() / 2,
-                4 * errors_BCK.abs().mean(1, keepdim=True) / spread_B1K - 2.5,
-                (miss_rate_B11.log() / 2 + 1) * (targets.n_classes is not None),
-            ]
+        y_BCK = targets.values_BCK
+        errors_BCK, change_BCK = y_BCK - proposal_BCK, proposal_BCK - rows.estimate_BNK
+        spread_B1K, before_B1K = spread_of(errors_BCK), spread_of(y_BCK - rows.estimate_BNK)
+        overshoot_B1K = (errors_BCK * change_BCK).mean(1, keepdim=True)
+        wrong_BC1 = (proposal_BCK.argmax(-1) != y_BCK.argmax(-1)).to(y_BCK)[..., None]
+        miss_rate_B11 = wrong_BC1.mean(1, keepdim=True) + 1 / y_BCK.shape[1]
+        facts = [
+            spread_B1K.log() + 1,
+            (spread_B1K / spread_of(y_BCK)).log() + 0.5,
+            (5 * (spread_B1K / before_B1K).log()).asinh(),
+            (overshoot_B1K / spread_of(change_BCK).square()).asinh(),
+            (spread_of(change_BCK) / spread_B1K).log() / 2,
+            4 * errors_BCK.abs().mean(1, keepdim=True) / spread_B1K - 2.5,
+            (miss_rate_B11.log() / 2 + 1) * (targets.n_classes is not None),
+        ]
         summary_B1KV = self.read_errors(torch.cat([targets.facts_B1KE, stack(facts)], -1))
         return Trust(summary_B1KV + self.read_table(normed(table_BW))[:, None, None], spread_B1K)
 

@@ -16,9 +16,13 @@ class TrainConfig:
     minutes: float | None = None
     """A time budget, which replaces `steps` with the number of steps that fit."""
     batch_size: int = 8
-    """Tasks in one step, over all threads and ranks."""
+    """The most tasks in one step, over all threads and ranks."""
     shard_size: int = 4
     """Tasks that one thread takes at a time."""
+    shard_work: float | None = 3e6
+    """A shard passes over the tasks beyond this much work: context rows squared x (columns + 10).
+
+    One large table teaches about as much as several small ones, and costs far more."""
     task_pool: int | None = None
     """Train on this many tasks only, with new rows at every visit."""
 
@@ -29,14 +33,14 @@ class TrainConfig:
     momentum: float = 0.92
     """Muon's. AdamW, which also takes the vectors and thin matrices of a Muon run, has `betas`."""
     betas: list[float] = field(default_factory=lambda: [0.9, 0.98])
-    weight_decay: float = 0.0
+    weight_decay: float = 0.02
     clip: float = 1.0
-    warmup_steps: int = 30
+    warmup_steps: int = 20
     decay_share: float = 0.6
     """The last part of the run, over which the learning rate falls to zero."""
     precision: str = "float32"
 
-    validate_every: int = 200
+    validate_every: int = 300
     validation_tasks: int = 64
     monitor_tasks: int = 16
     """Tasks for the out-of-distribution and calibration curves; 0 leaves those out."""
@@ -45,7 +49,8 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "shard_size", "validate_every", "validation_tasks")
-        for name in (*counts, "task_pool", "minutes", "learning_rate", "adam_share", "clip"):
+        limits = ("shard_work", "task_pool", "minutes", "clip")
+        for name in (*counts, *limits, "learning_rate", "adam_share"):
             value = getattr(self, name)
             self.require(name, value is None or 0 < value < math.inf, "a number above 0")
         for name in ("warmup_steps", "monitor_tasks", "weight_decay"):

@@ -13,6 +13,7 @@ from mini_tabpfn.data.prior import Prior
 from mini_tabpfn.training.config import TrainConfig
 
 Shard = list[Batch]
+SOLVE_COLUMNS = 10  # the work that does not grow with the columns equals about this many
 
 
 @dataclass
@@ -22,25 +23,29 @@ class TrainingTasks(Dataset[list[Shard]]):
     rank: int = 0
     ranks: int = 1
 
-    def __getitem__(self, seen: int) -> list[Shard]:
-        """This rank's part of the step that follows `seen` tasks."""
+    def __getitem__(self, start: int) -> list[Shard]:
+        """This rank's part of the step whose first task has this place in the run."""
         first, end = (
-            seen + rank * self.config.batch_size // self.ranks
+            start + rank * self.config.batch_size // self.ranks
             for rank in (self.rank, self.rank + 1)
         )
         return [self._draw(shard) for shard in in_shards(range(first, end), self.config.shard_size)]
 
     def _draw(self, places: range) -> Shard:
         pool = self.config.task_pool or places.stop
+        if self.config.shard_work:
+            shape = self.prior.shape("train", places[0] % pool)
+            work = shape.n_context**2 * (shape.n_features + SOLVE_COLUMNS)
+            places = places[: max(1, int(self.config.shard_work / work))]
         return [
             batch
             for visit, group in itertools.groupby(places, lambda place: place // pool)
             for batch in self.prior.batches("train", [place % pool for place in group], visit)
         ]
 
-    def steps(self, seen: int, workers: int) -> Iterator[list[Shard]]:
+    def steps(self, start: int, workers: int) -> Iterator[list[Shard]]:
         """Every step from here on. Worker processes keep a few steps ahead of a GPU."""
-        starts = itertools.count(seen, self.config.batch_size)
+        starts = itertools.count(start, self.config.batch_size)
         if not workers:
             return map(self.__getitem__, starts)
         loader = DataLoader(

@@ -40,6 +40,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     start_up_seconds: float = 0.0  # up to the end of the first step, which is slow
+    next_task: int = 0  # its place in the run; those that a shard passed over count too
     tasks_seen: int = 0
     cells_seen: int = 0
     skipped_steps: int = 0
@@ -98,7 +99,7 @@ class Trainer:
     def run(self, on_step: Callable[[Progress], None], started: float) -> None:
         """Train to the end. A time budget counts from `started`, on the monotonic clock."""
         self.zero_time = started - self.progress.seconds
-        stream = self.tasks.steps(self.progress.tasks_seen, self.workers)
+        stream = self.tasks.steps(self.progress.next_task, self.workers)
         with (
             gradients.process_group(self.device),
             gradients.thread_pool(self.threads) as pool,
@@ -150,24 +151,27 @@ class Trainer:
     def finish_step(self, sums: gradients.Sums, shards: list[Shard], signalled: bool) -> bool:
         """Update the weights and the counts, alike on all ranks. True if any rank has to stop."""
         config, progress = self.config, self.progress
-        cells = sum(b.x_context.numel() + b.x_query.numel() for shard in shards for b in shard)
+        batches = [batch for shard in shards for batch in shard]
+        own_tasks = sum(len(batch.x_query) for batch in batches)
+        own_cells = sum(batch.x_context.numel() + batch.x_query.numel() for batch in batches)
         clock = time.monotonic() - self.zero_time if self.rank == 0 else 0.0
-        loss, all_cells, progress.seconds, signals = gradients.sum_over_ranks(
-            [sums.loss, cells, clock, signalled], self.device
+        loss, tasks, cells, progress.seconds, signals = gradients.sum_over_ranks(
+            [sums.loss, own_tasks, own_cells, clock, signalled], self.device
         )
-        norm = sums.gradient.norm().item() / config.batch_size
+        norm = sums.gradient.norm().item() / tasks
         if math.isfinite(loss) and math.isfinite(norm):
-            scale = config.clip / max(norm, config.clip) / config.batch_size
+            scale = config.clip / max(norm, config.clip) / tasks
             rate = schedule.learning_rate(config, progress.step, progress.steps)
             self.optimizer.step(sums.gradient * scale, rate)
-            progress.losses.append(loss / config.batch_size)
+            progress.losses.append(loss / tasks)
             progress.skipped_in_a_row = 0
         else:
             progress.skipped_steps += 1
             progress.skipped_in_a_row += 1
         progress.step += 1
-        progress.tasks_seen += config.batch_size
-        progress.cells_seen += int(all_cells)
+        progress.next_task += config.batch_size
+        progress.tasks_seen += int(tasks)
+        progress.cells_seen += int(cells)
         if progress.step == 1:
             progress.start_up_seconds = progress.seconds
         elif progress.steps is None and config.minutes:
