@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mini_tabpfn.cli.run_folder import Run, RunFolder, link_or_copy, sha256
-from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.data.config import check_prior_version
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from mini_tabpfn.training.config import Recipe, TrainConfig
@@ -23,8 +23,7 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
     checkpoint = load_checkpoint(file)
     if checkpoint.optimizer is None or checkpoint.progress is None:
         raise UserError(f"{file} has no optimiser state to resume from; give a training run")
-    if checkpoint.prior_version != PRIOR_VERSION:
-        raise UserError(f"{file} was trained on another version of the prior; start a new run")
+    check_prior_version(checkpoint.prior_version, file)
 
     given, saved = asdict(config), checkpoint.config
     train = asdict(checkpoint.section("train", TrainConfig))

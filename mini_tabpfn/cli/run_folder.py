@@ -142,6 +142,10 @@ class Run:
         return self.manifest.get("status", "damaged")
 
     @property
+    def is_finished_training(self) -> bool:
+        return (self.command, self.status) == ("train", "finished")
+
+    @property
     def sweep_id(self) -> str | None:
         return self.manifest.get("sweep_id")
 
@@ -154,7 +158,7 @@ def list_runs(runs_dir: Path) -> list[Run]:
 
 def latest_training_run(runs_dir: Path) -> Run:
     for run in reversed(list_runs(runs_dir)):
-        if (run.command, run.status) == ("train", "finished"):
+        if run.is_finished_training:
             return run
     raise UserError(f"{runs_dir} has no finished training run; run `mtp train`, or give run=FOLDER")
 

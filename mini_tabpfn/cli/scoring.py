@@ -66,7 +66,7 @@ def chosen_checkpoints(config: RunsConfig) -> dict[str, Path]:
     elif len(found := select_runs(config.run, config.runs_dir)) == 1:
         runs = found
     else:
-        runs = [run for run in found if (run.command, run.status) == ("train", "finished")]
+        runs = [run for run in found if run.is_finished_training]
         if not runs:
             raise UserError(f"run={config.run} holds no finished training run; see `mtp report`")
         say(f"Using the {len(runs)} finished training runs among {len(found)} folders")
@@ -79,12 +79,13 @@ def load_entrants(files: dict[str, Path], folder: RunFolder) -> list[Entrant]:
 
     loaded = {run: load_checkpoint(file) for run, file in files.items()}
     # A repeat with the same seeds is the same network, and must not pass for another seed.
-    checkpoints = dict({str((c.config, c.step)): (run, c) for run, c in loaded.items()}.values())
+    distinct = {str((c.config, c.prior_version, c.step)): (run, c) for run, c in loaded.items()}
     for number, file in enumerate(files.values(), 1):
         folder.hold(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
     if len(files) == 1:
-        folder.record(parent_run=next(iter(files)))
-    return enter(checkpoints)
+        ((run, checkpoint),) = loaded.items()
+        folder.record(parent_run=run, prior_version=checkpoint.prior_version)
+    return enter(dict(distinct.values()))
 
 
 def contest_of(

@@ -1,4 +1,4 @@
-"""The runs meant by `run=` of `eval-heldout` and `eval-ood`, and `runs=` of `report`."""
+"""The runs meant by `run=` of the `eval-*` commands, and `runs=` of `report`."""
 
 import glob
 import re

@@ -112,6 +112,12 @@ class PriorConfig:
         return replace(self, **changes)
 
 
+def check_prior_version(version: int, source: object) -> None:
+    """The settings of a run mean other tasks under another version of the prior."""
+    if version != PRIOR_VERSION:
+        raise UserError(f"{source} was trained on another version of the prior; train it again")
+
+
 def _within(value: object, least: float, most: float) -> bool:
     return isinstance(value, int | float) and math.isfinite(value) and least <= value <= most
 

@@ -11,7 +11,7 @@ from itertools import repeat
 
 import pandas as pd
 
-from mini_tabpfn.data.config import PriorConfig
+from mini_tabpfn.data.config import PriorConfig, check_prior_version
 from mini_tabpfn.data.prior import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.metrics import Estimate, estimate
@@ -87,6 +87,10 @@ class Contest:
     n_tasks: int
     seeds: Seeds
     on_scores: Callable[[TaskSet, pd.DataFrame], None]
+
+    def __post_init__(self) -> None:
+        for entrant in self.entrants:
+            check_prior_version(entrant.checkpoint.prior_version, entrant.run)
 
     def heldout(self) -> pd.DataFrame:
         """Every run on unseen tasks of every run's prior."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mini_tabpfn.cli.run_folder import Run, RunFolder, list_runs
 from mini_tabpfn.cli.scoring import TasksConfig, contest_of, load_entrants
 from mini_tabpfn.cli.selection import latest_sweep, select_runs
+from mini_tabpfn.data.config import PRIOR_VERSION
 from mini_tabpfn.errors import UserError
 
 if TYPE_CHECKING:
@@ -40,7 +41,9 @@ def run(config: Config, folder: RunFolder) -> None:
             "seconds": run.manifest.get("wall_clock_seconds"),
             "note": run.manifest.get("error"),
         }
-        if (run.command, run.status) == ("train", "finished"):
+        if run.is_finished_training and run.manifest.get("prior_version") != PRIOR_VERSION:
+            row |= {"status": "outdated", "note": "trained on another version of the prior"}
+        elif run.is_finished_training:
             try:
                 histories[str(run.path)] = read_history(run)
                 files[str(run.path)] = run.path / "checkpoints" / "best.pt"
@@ -58,7 +61,7 @@ def run(config: Config, folder: RunFolder) -> None:
         add_comparison(report, entrants, histories, scores)
     else:
         folder.log(*listing)
-        report.text("None of these is a finished training run, so there is nothing to compare.")
+        report.text("None of these is a usable training run, so there is nothing to compare.")
     report.save()
 
 
