@@ -47,7 +47,7 @@ class SavedModel:
     estimator: Any
     name: str
     target: str
-    classify: bool
+    kind: str
     notation: ReadOptions  # of the training file, which a short file of new rows may not show
 
 
@@ -67,7 +67,7 @@ def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts
         "format_version": FORMAT_VERSION,
         "model": name,
         "target": train.y.name,
-        "kind": "classification" if train.classify else "regression",
+        "kind": train.kind,
         **facts,
         "notation": {key: getattr(train.notation, key) for key in ("decimal", "dates", "gaps")},
         "schema": asdict(estimator.schema_),
@@ -83,8 +83,8 @@ def load_model(folder: Path) -> SavedModel:
             raise ValueError(f"format {card['format_version']}, where {FORMAT_VERSION} is known")
         stored = skops.io.load(folder / MODEL_FILE, trusted=TRUSTED)
         estimator, context = stored["estimator"], stored["context"]
-        classify, notation = card["kind"] != "regression", ReadOptions(**card["notation"])
-        model = SavedModel(estimator, card["model"], card["target"], classify, notation)
+        notation = ReadOptions(**card["notation"])
+        model = SavedModel(estimator, card["model"], card["target"], card["kind"], notation)
     except UntrustedTypesFoundException:
         raise UserError(
             f"{folder / MODEL_FILE} holds code, so it was not loaded; {again}"

@@ -34,14 +34,14 @@ class ComparisonReport:
         self.metric, self.schema, self.validation = metric, schema, validation
         self.classify, self.target = train.classify, str(train.y.name)
         self.report = Report(folder, f"Models for {self.target}")
-        kind = "Classification" if train.classify else "Regression"
+        kind = train.kind.capitalize()
         self.tell(
             f"{kind} of {self.target!r} (kind= changes that): {len(train.y):,} training, "
             f"{len(validation.y):,} validation and {n_test:,} test rows."
         )
         for note in notes:
             self.tell(note)
-        if unused := [column.name for column in schema.columns if column.kind == "unused"]:
+        if unused := schema.names_where(~schema.used):
             self.tell(f"Not used, as empty, constant or an identifier: {', '.join(unused)}.")
 
     def tell(self, sentence: str) -> None:

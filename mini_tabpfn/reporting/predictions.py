@@ -35,16 +35,16 @@ class PredictionReport:
         self.notes.append(line)
 
     def training(self, table: Labelled, schema: Schema, inferred: bool) -> None:
-        kind = "regression"
+        kind = table.kind
         if table.classify:
-            kind = f"classification ({table.y.nunique()} classes)"
+            kind += f" ({table.y.nunique()} classes)"
             self._note_lookalikes(str(table.y.name), map(str, table.y.unique()))
         origin = ", inferred from its values; kind= overrides that" if inferred else ""
         self.note(f"Task: {kind} of {table.y.name!r}{origin}.")
         self.note(f"Learned from {len(table.y):,} rows and {schema.used.sum()} columns.")
         if table.unlabelled:
             self.note(f"Left out of training: {rows(table.unlabelled)} with an empty target.")
-        if unused := [column.name for column in schema.columns if column.kind == "unused"]:
+        if unused := schema.names_where(~schema.used):
             self.note(f"Not used, being empty, constant or an identifier: {listed(unused)}.")
         for column in schema.columns:
             self._note_lookalikes(column.name, column.levels)

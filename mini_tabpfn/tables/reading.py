@@ -29,6 +29,10 @@ class Labelled:
     unlabelled: int  # rows left out for an empty target
     notation: ReadOptions = field(default_factory=ReadOptions)  # as the file settled it
 
+    @property
+    def kind(self) -> str:
+        return "classification" if self.classify else "regression"
+
 
 class Reader:
     """Reads the files of one command, so that a short file can follow a long one's notation."""
@@ -80,8 +84,7 @@ class Reader:
 
         With `lacking`, the second frame has only the rows in which that column is empty.
         """
-        used = [column.name for column in schema.columns if column.kind != "unused"]
-        nominal = [column.name for column in schema.columns if column.kind == "nominal"]
+        used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
         for chunk in read_cells(path, [*used, lacking] if lacking else used, self.options):
             cells = chunk.reset_index(drop=True)
             rows = self._values(cells[used], nominal).reindex(columns=schema.names)

@@ -137,6 +137,9 @@ class Schema:
         """False for the columns that `encode` leaves all NaN. Models should drop them."""
         return np.array([column.kind != "unused" for column in self.columns])
 
+    def names_where(self, flags: Flags) -> list[str]:
+        return [name for name, flag in zip(self.names, flags, strict=True) if flag]
+
     def encode(self, table: Table) -> Floats:
         """[rows, columns]. A frame that has all the training names is matched by name."""
         columns, names = raw_columns(table), column_names(table)

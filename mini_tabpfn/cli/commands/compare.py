@@ -193,11 +193,9 @@ def read(config: Config) -> tuple[list["Labelled"], list[str]]:
     reader, (first, *others) = Reader(config.read), config.files.values()
     train = reader.labelled(first, config.target, config.kind, config.categorical, config.ignore)
     schema, parts = Schema.fit(train.x, config.categorical), [train]
-    kind = "classification" if train.classify else "regression"
-    used = [column.name for column in schema.columns if column.kind != "unused"]
-    nominal = [column.name for column in schema.columns if column.kind == "nominal"]
+    used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
     for path in others:
-        part = reader.labelled(path, config.target, kind, nominal, wanted=used)
+        part = reader.labelled(path, config.target, train.kind, nominal, wanted=used)
         parts.append(replace(part, x=part.x.reindex(columns=train.x.columns)))
     ids = copy_ids(pd.concat([part.x for part in parts]), pd.concat([part.y for part in parts]))
     notes = left_out(sum(part.unlabelled for part in parts))
@@ -226,9 +224,9 @@ def unseen_classes(train: "Labelled", *others: "Labelled") -> list[str]:
 
 
 def choose_metric(asked: str | None, train: "Labelled", validation: "Labelled") -> str:
-    kind = "classification" if train.classify else "regression"
-    if asked not in (None, *METRICS[kind]):
-        raise UserError(f"metric is {asked!r}; for {kind} choose from {', '.join(METRICS[kind])}")
+    choices = METRICS[train.kind]
+    if asked not in (None, *choices):
+        raise UserError(f"metric is {asked!r}; for {train.kind} choose from {', '.join(choices)}")
     if asked == "auc" and validation.y.nunique() < 2:
         raise UserError("the validation rows hold one class, so they have no AUC; use log_loss")
-    return asked or METRICS[kind][0]
+    return asked or choices[0]

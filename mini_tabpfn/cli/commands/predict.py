@@ -159,8 +159,7 @@ def saved(
     reader.follow(model.notation)
     folder.hold(config.run / MODEL_FILE, Path(MODEL_FILE).name)
     folder.record(parent_run=config.run)
-    kind = "classification" if model.classify else "regression"
-    report.note(f"Model: {model.name}, as saved by {config.run}; {kind} of {model.target!r}.")
+    report.note(f"Model: {model.name}, as saved by {config.run}; {model.kind} of {model.target!r}.")
     return Answerer.of_estimator(model.estimator, config.interval)
 
 
