@@ -95,6 +95,10 @@ class PriorConfig:
             check_number(f"prior.{key}", getattr(self, key), most=1)
         bind_axes(self)
 
+    def drawn(self, axis: str) -> set[str]:
+        """The components of an axis that a task can have."""
+        return {name for name, entry in getattr(self, axis).items() if entry["weight"] > 0}
+
     def only(self, axis: str, *names: str) -> Self:
         """A copy with just these components on an axis, as `prior/AXIS=[NAMES]` gives.
 
@@ -105,9 +109,10 @@ class PriorConfig:
         check_names(axis, names)
         entries: Axis = {}
         for name in names:
-            own = getattr(self, axis).get(name)
-            file = CONFIGS / "prior" / axis / f"{name}.yaml"
-            entries |= {name: own} if own and own["weight"] else safe_load(file.read_text())
+            if name in self.drawn(axis):
+                entries[name] = getattr(self, axis)[name]
+            else:
+                entries |= safe_load((CONFIGS / "prior" / axis / f"{name}.yaml").read_text())
         changes: dict[str, Any] = {axis: entries}
         return replace(self, **changes)
 

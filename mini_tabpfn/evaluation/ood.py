@@ -78,7 +78,7 @@ def make_shifts(words: Iterable[str], prior: PriorConfig) -> list[Shift]:
 
 def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
     if key in MODULES:
-        if key in ("graph", "root", "function") and _drawn(prior.link) == {"gaussian_linear"}:
+        if key in ("graph", "root", "function") and prior.drawn("link") == {"gaussian_linear"}:
             prior = prior.only("link", "parents")  # the other link would ignore the change
         prior = prior.only(key, *value.split("/"))
         if key in FREELY_COMBINED:  # a weight is a chance there, and every task is to be shifted
@@ -109,7 +109,7 @@ def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
     def written(prior: PriorConfig, key: str) -> str:
         if key not in MODULES:
             return "..".join(f"{end:g}" for end in dict.fromkeys(getattr(prior, key) or []))
-        return "/".join(sorted(_drawn(getattr(prior, key))))
+        return "/".join(sorted(prior.drawn(key)))
 
     keys = [key for key in (*MODULES, *LIMITS) if written(shifted, key) != written(own, key)]
     return " ".join(f"{key}:{written(shifted, key)}" for key in keys) or "none"
@@ -117,13 +117,9 @@ def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
 
 def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:
     """`not OOD` if the run's own prior can draw every task of the shifted one, `OOD` if none."""
-    overlaps = [_axis_overlap(getattr(shifted, axis), getattr(own, axis)) for axis in MODULES]
+    overlaps = [_axis_overlap(shifted, own, axis) for axis in MODULES]
     overlaps += [_overlap(_ranges(shifted, key), _ranges(own, key)) for key in LIMITS]
     return {0: "OOD", 0.5: "partly OOD", 1: "not OOD"}[min(overlaps)]
-
-
-def _drawn(axis: dict[str, Any]) -> set[str]:
-    return {name for name, entry in axis.items() if entry["weight"] > 0}
 
 
 def _ranges(prior: PriorConfig, key: str) -> list[list[float]]:
@@ -139,12 +135,13 @@ def _overlap(ranges: list[list[float]], own: list[list[float]]) -> float:
     return 0.5 * any(low <= most and least <= high for least, most in own for low, high in ranges)
 
 
-def _axis_overlap(axis: dict[str, Any], own: dict[str, Any]) -> float:
+def _axis_overlap(shifted: PriorConfig, own: PriorConfig, axis: str) -> float:
     overlaps = set()
-    for name in _drawn(axis):
-        if name not in _drawn(own):
+    for name in shifted.drawn(axis):
+        if name not in own.drawn(axis):
             overlaps.add(0.0)
             continue
-        settings = [key for key, value in own[name].items() if isinstance(value, list)]
-        overlaps.add(min((_overlap([axis[name][k]], [own[name][k]]) for k in settings), default=1))
+        new, old = getattr(shifted, axis)[name], getattr(own, axis)[name]
+        ranges = [key for key, value in old.items() if isinstance(value, list)]
+        overlaps.add(min((_overlap([new[key]], [old[key]]) for key in ranges), default=1))
     return 0.5 if len(overlaps) > 1 else max(overlaps, default=1)

@@ -142,13 +142,10 @@ def _padded(tables: Sequence[np.ndarray]) -> Tensor:
 
 def has_bayes_predictor(prior: PriorConfig) -> bool:
     """Whether every task is y = w.x + noise, with w ~ N(0, I / P) and one known Gaussian noise."""
-    needed = {"link": {"gaussian_linear"}, "noise": {"gaussian"}, "target": {"regression"}}
+    needed = {"link": "gaussian_linear", "noise": "gaussian", "target": "regression"}
     return (
-        all(
-            {name for name, entry in getattr(prior, axis).items() if entry["weight"]}
-            == needed.get(axis, set())
-            for axis in (*needed, "columns", "defect")
-        )
+        all(prior.drawn(axis) == {name} for axis, name in needed.items())
+        and not (prior.drawn("columns") or prior.drawn("defect"))
         and prior.noise_scale[0] == prior.noise_scale[1] > 0
         and prior.missing[1] * prior.missing_chance == 0
     )
