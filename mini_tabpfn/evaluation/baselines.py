@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import mini_tabpfn
 from mini_tabpfn.errors import UserError
 
 # From the simplest model up, which is also how `compare` breaks ties.
@@ -64,11 +63,15 @@ def make_model(
     """An unfitted scikit-learn estimator. Only `mini_tabpfn` uses the checkpoint."""
     check_models([name])
     shared: dict[str, Any] = {"random_state": seed, "categorical_features": categorical_features}
-    kind = "Classifier" if classify else "Regressor"
     if name == "mini_tabpfn":
-        return getattr(mini_tabpfn, f"MiniTabPFN{kind}")(checkpoint, **shared, **settings)
+        from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+
+        pretrained = MiniTabPFNClassifier if classify else MiniTabPFNRegressor
+        return pretrained(checkpoint, **shared, **settings)
     if name == "tabnet":
-        return getattr(mini_tabpfn, f"TabNet{kind}")(**shared, **settings)
+        from mini_tabpfn.estimators.tabnet import TabNetClassifier, TabNetRegressor
+
+        return (TabNetClassifier if classify else TabNetRegressor)(**shared, **settings)
     from mini_tabpfn.estimators.classical import ClassicalClassifier, ClassicalRegressor
 
     return (ClassicalClassifier if classify else ClassicalRegressor)(name, settings, **shared)
