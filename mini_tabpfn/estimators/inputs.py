@@ -67,6 +67,13 @@ def _named(table: Table) -> Table:
     return table
 
 
+def random_generator(seed: int | np.random.RandomState | None) -> np.random.Generator:
+    """From a `random_state`. NumPy takes a RandomState as a seed only from version 2.2."""
+    return np.random.default_rng(
+        seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
+    )
+
+
 def check_labels(y: Any) -> tuple[np.ndarray, NDArray[np.int64]]:
     """The sorted classes, in the type they were given in, and each row's index into them."""
     labels = column_or_1d(np.asarray(y), warn=True)

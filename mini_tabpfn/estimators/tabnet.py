@@ -18,7 +18,13 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.inputs import TableEstimator, as_table, check_labels, check_targets
+from mini_tabpfn.estimators.inputs import (
+    TableEstimator,
+    as_table,
+    check_labels,
+    check_targets,
+    random_generator,
+)
 from mini_tabpfn.estimators.scaling import TAILS, centre_and_unit
 from mini_tabpfn.estimators.tabnet_explanation import Explanation, read_masks
 from mini_tabpfn.estimators.tabnet_inputs import TabNetInputs, distinct_rows
@@ -73,7 +79,7 @@ class _TabNet(TableEstimator, TabNetConfig):
         if (y == y[0]).all() or not self.inputs_.membership.any():
             return self  # nothing to learn: predictions are the class shares, or the mean
 
-        random = np.random.default_rng(self.random_state)
+        random = random_generator(self.random_state)
         generator = torch.Generator().manual_seed(int(random.integers(2**62)))
         network = TabNet(config, self.inputs_.layout(n_outputs), generator).to(device)
         batch_size, max_updates = self._budget(len(x))
