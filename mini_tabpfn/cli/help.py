@@ -31,9 +31,8 @@ def command_help(composer: Composer) -> str:
     ]
     wrapped = "\n".join(textwrap.fill(line, 100, subsequent_indent="    ") for line in lines)
     own = {key: value for key, value in composer.defaults.items() if key not in choices}
-    notes = inspect.getdoc(composer.config_class) or ""
     parts = [
-        "" if notes.startswith("Config(") else notes,  # a dataclass makes up a missing docstring
+        inspect.getdoc(composer.config_class),
         f"Choices (group=name)\n{wrapped}" if choices else "",
         f"Keys (key=value) and their defaults; ??? must be given\n{as_yaml(plain(own))}",
     ]

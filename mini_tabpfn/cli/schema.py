@@ -1,7 +1,7 @@
 """What the config of every command shares.
 
 A command is a module in `cli/commands` with a dataclass `Config(CommandConfig)`, which holds its
-keys and their defaults, and a function `run(config, folder)`.
+keys and their defaults and whose docstring is its help, and a function `run(config, folder)`.
 """
 
 from dataclasses import dataclass

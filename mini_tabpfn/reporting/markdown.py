@@ -47,9 +47,6 @@ class Report:
     def bullets(self, lines: Iterable[str]) -> None:
         self.blocks.append("\n".join(f"- {escape(line)}" for line in lines))
 
-    def code(self, text: str) -> None:
-        self.blocks.append("\n".join(f"    {as_text(line)}" for line in text.splitlines()))
-
     def table(self, frame: pd.DataFrame, title: str | None = None, show: bool = False) -> None:
         """Add a frame without its index. With `show`, print it in the terminal as well."""
         if title:
@@ -58,12 +55,16 @@ class Report:
         if show:
             show_table(frame, title)
 
+    def image(self, name: str) -> Path:
+        """Add NAME.png, and return where to save it."""
+        self.blocks.append(f"![{name}]({name}.png)")
+        return self.folder / f"{name}.png"
+
     def plot(
         self, name: str, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
     ) -> AbstractContextManager[list[Axes]]:
         """Add NAME.png, drawn in the block: `with report.plot("loss") as (axes,): ...`."""
-        self.blocks.append(f"![{name}]({name}.png)")
-        return panels(self.folder / f"{name}.png", count, columns, size)
+        return panels(self.image(name), count, columns, size)
 
     def save(self) -> Path:
         path = self.folder / "report.md"

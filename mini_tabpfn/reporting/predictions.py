@@ -99,8 +99,7 @@ class PredictionReport:
             counts = Counter[str]()
             for label, count in zip(labels, np.histogram(predictions, edges)[0], strict=True):
                 counts[label] += count
-        draw_bars(self.report.folder / "predictions.png", "Rows by prediction", counts)
-        self.report.blocks.append("![predictions](predictions.png)")
+        draw_bars(self.report.image("predictions"), "Rows by prediction", counts)
 
 
 def training_range(column: Column) -> str:

@@ -1,4 +1,4 @@
-"""The report across runs: their status, the settings that differ, and what those changed."""
+"""The report across runs: the settings that differ, and what those changed."""
 
 from __future__ import annotations
 
@@ -45,9 +45,9 @@ def add_comparison(
     histories: dict[str, pd.DataFrame],
     scores: pd.DataFrame,
 ) -> None:
-    groups: dict[str, list[Entrant]] = {entrant.label: [] for entrant in entrants}
+    groups: dict[str, list[Entrant]] = {}
     for entrant in entrants:
-        groups[entrant.label].append(entrant)
+        groups.setdefault(entrant.label, []).append(entrant)
     models = by(scores, "model")
     table = pd.DataFrame(
         runs[0].settings
