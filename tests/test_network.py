@@ -10,8 +10,10 @@ from networks import CLASS_COUNTS, MODELS, batch_of, episode_of, network_of, num
 
 from mini_tabpfn.data.episode import collate
 from mini_tabpfn.models.cells import CellEncoder
+from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.kernel import Embedding, Solve, matern
 from mini_tabpfn.models.likelihood import Solution, examine
+from mini_tabpfn.models.network import build_network
 from mini_tabpfn.training.losses import objective, task_losses
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -99,6 +101,51 @@ def ridge(points, log_heights, curves, log_noise, y):
     return *Solve.apply(near, curves, log_noise.exp(), y), terms
 
 
+def examined(cells, log_weights, log_heights, log_noise, y):
+    roots = (log_weights / 2 - 1).exp()
+    scaled = cells.flatten(2)[:, None] * roots[:, :, None]
+    alpha, _, inverse, _, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
+    return examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
+
+
+@every_model
+@every_kind
+def test_training_follows_the_true_gradient_through_every_finding(name, n_classes):
+    network, batch = network_of(name), batch_of(n_classes)
+    if name == "ridge":  # the predictive variance alone is read as a constant
+        network.stack[3].row_update.read_row.weight.data[:, -2:] = 0
+    weights = list(network.parameters())
+    directions = [step.detach() for step in random(*(weight.shape for weight in weights))]
+
+    def loss_after(distance):
+        for weight, direction in zip(weights, directions, strict=True):
+            weight.data += distance * direction
+        return task_losses(network.predict(batch), batch).sum()
+
+    gradients = torch.autograd.grad(loss_after(0), weights, materialize_grads=True)
+    slope = sum((a * b).sum() for a, b in zip(gradients, directions, strict=True))
+    assert slope.item() == pytest.approx((loss_after(1e-7) - loss_after(-2e-7)).item() / 2e-7, 1e-3)
+
+
+def test_a_matrix_that_has_no_factor_is_still_solved_and_spoils_no_other():
+    near = torch.stack([torch.ones(50, 50), torch.eye(50)])
+    zeros, y = torch.zeros(2, 50, 1), torch.ones(2, 50, 1)
+    alpha = Solve.apply(near, zeros, zeros, y)[0]
+    assert torch.allclose(near @ alpha, y, atol=5e-3)
+    assert torch.equal(alpha[1], y[1])
+
+
+def test_an_untrained_network_mixes_the_two_columns_whose_difference_matters():
+    x = random((1, 200, 4))[0].detach()
+    network = build_network(ModelConfig(), seed=0).double()
+    nominal = torch.zeros(1, 4, dtype=torch.bool)
+    context = network.encode(
+        x, (2 * (x[..., 0] - x[..., 1])).cos(), n_classes=None, nominal=nominal
+    )
+    mix = context.memories[2].mix_BZPP[0, 0].detach().fill_diagonal_(0)
+    assert max(mix[0, 1], mix[1, 0]) < -mix[2:].abs().max()
+
+
 def test_the_written_out_gradients_are_right():
     def between(a, b, log_a, log_b):
         return matern(Embedding(a, log_a, a), Embedding(b, log_b, b))[0]
@@ -107,6 +154,14 @@ def test_the_written_out_gradients_are_right():
     assert torch.autograd.gradcheck(
         lambda *x: torch.div(*ridge(*x)[:2]), inputs, check_undefined_grad=False
     )
+    inputs = random((1, 5, 2, 3), (1, 3, 6), (1, 2, 5), (1, 5, 1), (1, 5, 2))
+    for part in (lambda found: found[0].column_BPE, lambda found: found[1].gradient_BZPP):
+        assert torch.autograd.gradcheck(
+            lambda *x, part=part: part(examined(*x)),
+            inputs,
+            check_undefined_grad=False,
+            fast_mode=True,
+        )
     inputs = random((1, 2, 4, 3), (1, 2, 5, 3), (1, 2, 4), (1, 2, 5))
     assert torch.autograd.gradcheck(between, inputs, check_undefined_grad=False)
 
@@ -115,11 +170,9 @@ def test_findings_are_the_gradient_of_the_marginal_likelihood():
     cells, log_weights, log_heights, log_noise, y = random(
         (1, 9, 2, 3), (1, 3, 6), (1, 2, 9), (1, 9, 1), (1, 9, 1)
     )
-    roots = (log_weights / 2 - 1).exp()
-    scaled = cells.flatten(2)[:, None] * roots[:, :, None]
-    alpha, _, inverse, _, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
-    findings, *_ = examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
+    findings, *_ = examined(cells, log_weights, log_heights, log_noise, y)
 
+    scaled = cells.flatten(2)[:, None] * (log_weights / 2 - 1).exp()[:, :, None]
     distance = ((scaled[0, :2, :, None] - scaled[0, :2, None]).square().sum(-1) + 1e-12).sqrt()
     heights = (log_heights[0, :, :, None] + log_heights[0, :, None]).exp()
     kernel = (heights * (1 + distance + distance**2 / 3) * (-distance).exp()).sum(0)

@@ -240,3 +240,16 @@ def test_any_size_gives_a_sound_task(features, rows, classes, nodes, noise, link
     assert len(episode.y_context.unique()) > 1 or row_attempts == MAX_ROW_ATTEMPTS
     codes = episode.x_context[:, episode.nominal]
     assert (codes >= 0).all() and (codes == codes.round()).all()
+
+
+def test_a_share_of_tasks_keeps_to_the_small_end_and_longer_contexts_get_more_queries():
+    sizes = {"features": [1, 100], "context_rows": [10, 1000], "query_rows": [10, 100]}
+    large = {}
+    for share in (0, 0.75, 1):
+        prior = make_prior(small_share=share, **sizes)
+        shapes = [prior.shape("train", task_id) for task_id in range(0, 3200, 8)]
+        large[share] = np.mean([shape.n_context > 160 for shape in shapes])
+    assert large == pytest.approx({0: 0.4, 0.75: 0.1, 1: 0}, abs=0.02)
+    assert max(shape.n_features for shape in shapes) <= 16
+    queries = [shape.n_query for shape in sorted(shapes, key=lambda s: (s.n_context, s.n_query))]
+    assert queries == sorted(queries)

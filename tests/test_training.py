@@ -95,6 +95,14 @@ def test_the_bits_depend_on_neither_threads_nor_workers_nor_global_seeds(mtp, un
     assert "step 6/6  train loss" in result.out and "\x1b" not in result.out
 
 
+@pytest.mark.parametrize(("limit", "kept"), [("null", 8), ("5e4", 4), ("1", 2)])
+def test_a_shard_keeps_the_tasks_that_fit_its_work_and_at_least_one(mtp, limit, kept):
+    sizes = ("prior.context_rows=[40,40]", "prior.features=[5,5]")  # 24,000 of work each
+    run = mtp("train", *TINY, *sizes, "train.steps=2", f"train.shard_work={limit}")
+    assert run.manifest["tasks_seen"] == 2 * kept
+    assert load_checkpoint(run.folder / "checkpoints/last.pt").progress["next_task"] == 16
+
+
 def test_another_seed_gives_other_bits(mtp, unbroken):
     assert bits(mtp("train", *QUICK, "seed.episode=1").folder)[0] != bits(unbroken)[0]
 

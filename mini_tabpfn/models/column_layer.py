@@ -8,7 +8,6 @@ Shape letters: B episodes, C context rows, N rows, P columns, F features, D = P 
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from mini_tabpfn.models.blocks import stack

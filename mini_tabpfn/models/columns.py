@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from mini_tabpfn.models.blocks import Mixer, mlp, normed, stack, zero_linear
-from mini_tabpfn.models.cells import FEATURES, STEPS
+from mini_tabpfn.models.cells import FEATURES, SCORES, STEPS
 from mini_tabpfn.models.targets import OUTPUT_FACTS, Targets
 
 METRICS = 3
@@ -82,7 +82,7 @@ class ColumnEmbedding(nn.Module):
             is_nominal_BP,
             3 * (cells_BCPF[..., 0] * cells_BCPF[..., 1]).mean(1) - 2,  # how Gaussian it is
             skew_BPF[..., 0].abs().asinh(),
-            3 * variance_BPF[..., 2].sqrt(),  # how many gaps it has
+            3 * variance_BPF[..., SCORES].sqrt(),  # how many gaps it has
             (variance_BPF > 0).to(cells_BCPF).mean(-1),  # how many values it has
         ]
         size_B = torch.full_like(is_nominal_BP[:, 0], n_columns / 10).log()

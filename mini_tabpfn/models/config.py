@@ -18,8 +18,11 @@ class ModelConfig:
         default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention", "attention"]
     )
 
+    # False is for ablations.
     read_rows: bool = True
-    """Whether the row tokens shape the ridge layers' kernels. False is for ablations."""
+    """Whether the row tokens shape the ridge layers' kernels."""
+    mix_columns: bool = True
+    """Whether the ridge layers mix the scores of pairs of columns."""
 
     def __post_init__(self) -> None:
         if self.width < 8 or self.width % 2:

@@ -4,8 +4,8 @@
               + curves(a) . curves(b)
 
 Each Matern 5/2 term has a metric of its own. One is broad and smooth. The other is local and
-tree-like, and is tall only where rows are hard to predict. The dot product adds one curve for
-each column. The backward passes are written out: they use the symmetry of the matrices, which
+tree-like, and is tall only where rows are hard to predict. The dot product adds a curve in each
+column's features. The backward passes are written out: they use the symmetry of the matrices, which
 autograd cannot see, to do half the products.
 
 Shape letters: B episodes, T terms, N rows, C context rows, D coordinates of a row, K outputs.
@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 TERMS = 2
+RESCUE = 0.01  # of the diagonal, added to a matrix that rounding has left without a factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +32,14 @@ class Embedding:
 
     @cached_property
     def squares_BTN(self) -> Tensor:
-        """Of the points' lengths. Kept, since every query would otherwise read the context again."""
+        """Of the points' lengths. Kept, or every query would read the whole context twice."""
         return self.points_BTND.detach().square().sum(-1)
 
-    @cached_property
-    def precise(self) -> "Embedding":
-        return Embedding(self.points_BTND.double(), self.log_heights_BTN.double(), self.curves_BND)
+    def to(self, dtype: torch.dtype) -> "Embedding":
+        """With the Matern terms in another precision."""
+        return Embedding(
+            self.points_BTND.to(dtype), self.log_heights_BTN.to(dtype), self.curves_BND
+        )
 
     def own_variance(self) -> Tensor:
         """k(a, a), as [B, N, 1]."""
@@ -45,7 +48,8 @@ class Embedding:
 
 
 def squared_distances(a_ND: Tensor, b_CD: Tensor, b_squares_C: Tensor) -> Tensor:
-    products_NC = (-2 * a_ND) @ b_CD.mT
+    with torch.autocast(a_ND.device.type, enabled=False):  # bfloat16 would lose the near rows
+        products_NC = (-2 * a_ND) @ b_CD.mT
     return products_NC.add_(a_ND.square().sum(-1)[..., None]).add_(b_squares_C[..., None, :])
 
 
@@ -80,14 +84,15 @@ class Matern(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         a_BTND, b_BTCD, terms_BTNC, slopes_BTNC, decay_BTNC = ctx.saved_tensors
         d_sum_BNC, d_terms_BTNC, d_slopes_BTNC, d_squares_BTNC = grads
-        if d_terms_BTNC is None:  # only a kernel that is examined has its parts read
-            d_logs_BTNC = d_sum_BNC[:, None] * terms_BTNC
-            weights_BTNC = d_sum_BNC[:, None] / 3 * slopes_BTNC
-        else:
-            d_terms_BTNC = d_terms_BTNC + d_sum_BNC[:, None]
-            d_logs_BTNC = (d_terms_BTNC * terms_BTNC).addcmul_(d_slopes_BTNC, slopes_BTNC)
-            weights_BTNC = (d_slopes_BTNC * decay_BTNC).sub_(d_squares_BTNC, alpha=2)
-            weights_BTNC.addcmul_(d_terms_BTNC, slopes_BTNC, value=1 / 3)
+        d_each_BTNC = terms_BTNC.new_zeros(()) if d_sum_BNC is None else d_sum_BNC[:, None]
+        if d_terms_BTNC is not None:  # this and the next two, only in a kernel that is examined
+            d_each_BTNC = d_each_BTNC + d_terms_BTNC
+        d_logs_BTNC, weights_BTNC = d_each_BTNC * terms_BTNC, d_each_BTNC / 3 * slopes_BTNC
+        if d_slopes_BTNC is not None:
+            d_logs_BTNC.addcmul_(d_slopes_BTNC, slopes_BTNC)
+            weights_BTNC.addcmul_(d_slopes_BTNC, decay_BTNC)
+        if d_squares_BTNC is not None:
+            weights_BTNC.sub_(d_squares_BTNC, alpha=2)
         d_logs = d_logs_BTNC.sum(-1), d_logs_BTNC.sum(-2)
         if ctx.symmetric:
             return _pull(weights_BTNC + weights_BTNC.mT, a_BTND, a_BTND), None, *d_logs, None
@@ -111,9 +116,12 @@ class Solve(torch.autograd.Function):
         ctx: Any, near_BCC: Tensor, curves_BCD: Tensor, noise_BC1: Tensor, y_BCK: Tensor
     ) -> tuple[Tensor, ...]:
         matrix_BCC = torch.baddbmm(near_BCC, curves_BCD, curves_BCD.mT)
-        matrix_BCC.diagonal(dim1=1, dim2=2).add_(noise_BC1[..., 0])
+        diagonal_BC = matrix_BCC.diagonal(dim1=1, dim2=2).add_(noise_BC1[..., 0])
         # LAPACK works by columns; transposing a symmetric matrix saves it two copies.
-        factor_BCC = torch.linalg.cholesky(matrix_BCC.mT)
+        factor_BCC, failed_B = torch.linalg.cholesky_ex(matrix_BCC.mT)
+        if failed_B.any():  # thousands of equal rows can be too much for float32
+            diagonal_BC[failed_B > 0] *= 1 + RESCUE
+            factor_BCC = torch.linalg.cholesky(matrix_BCC.mT)
         inverse_BCC = torch.cholesky_inverse(factor_BCC).mT
         alpha_BCK = inverse_BCC @ y_BCK
         ctx.save_for_backward(curves_BCD, inverse_BCC, alpha_BCK)
@@ -129,11 +137,10 @@ class Solve(torch.autograd.Function):
         d_y_BCK = inverse_BCC @ d_alpha_BCK
         left, right = torch.cat([d_y_BCK, alpha_BCK], -1), torch.cat([alpha_BCK, d_y_BCK], -1)
         d_matrix_BCC = left @ (right.mT / -2)
-        if d_precision_BC1 is not None:
-            half_BCC = d_precision_BC1 * inverse_BCC
-            if d_inverse_BCC is not None:
-                half_BCC.baddbmm_(d_inverse_BCC + d_inverse_BCC.mT, inverse_BCC, alpha=0.5)
-            d_matrix_BCC.baddbmm_(inverse_BCC, half_BCC, alpha=-1)
+        half_BCC = inverse_BCC * (0 if d_precision_BC1 is None else d_precision_BC1)
+        if d_inverse_BCC is not None:
+            half_BCC.baddbmm_(d_inverse_BCC + d_inverse_BCC.mT, inverse_BCC, alpha=0.5)
+        d_matrix_BCC.baddbmm_(inverse_BCC, half_BCC, alpha=-1)
         d_noise_BC1 = d_matrix_BCC.diagonal(dim1=1, dim2=2)[..., None]
         return d_matrix_BCC, (d_matrix_BCC @ curves_BCD).mul_(2), d_noise_BC1, d_y_BCK
 

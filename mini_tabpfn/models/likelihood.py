@@ -47,16 +47,16 @@ def examine(
     alpha_BCK = solution.alpha_BCK / size_B11.sqrt()
     loads_BDK = cells_BCD.mT @ alpha_BCK
 
-    def pull(weights_BCC: Tensor) -> Tensor:
+    def stretch(weights_BCC: Tensor) -> Tensor:
         """As a quadratic form in a feature: the weighted sum of each term's derivative by it."""
-        pull_BTCC = weights_BCC[:, None] / 3 * solution.slopes_BTCC
-        pull_BTCC.diagonal(dim1=2, dim2=3).sub_(pull_BTCC.sum(-1))
-        return pull_BTCC
+        form_BTCC = weights_BCC[:, None] / 3 * solution.slopes_BTCC
+        form_BTCC.diagonal(dim1=2, dim2=3).sub_(form_BTCC.sum(-1))
+        return form_BTCC
 
     def by_feature(values_BMD: Tensor) -> Tensor:
         return values_BMD.mT.reshape(n_episodes, n_columns, -1, METRICS)
 
-    fit_BTCC, cost_BTCC = pull(alpha_BCK @ alpha_BCK.mT), pull(inverse_BCC)
+    fit_BTCC, cost_BTCC = stretch(alpha_BCK @ alpha_BCK.mT), stretch(inverse_BCC)
     forms = QuadraticForms.apply
     fit_BMD = torch.cat([forms(fit_BTCC, cells_BCD), loads_BDK.square().sum(-1)[:, None]], 1)
     cost_BMD = torch.cat([forms(cost_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)], 1)
@@ -78,9 +78,9 @@ def examine(
 
     gradient_BCC = fit_BTCC[:, SMOOTH] - cost_BTCC[:, SMOOTH]
     scores_BCPZ = cells_BCPF[..., :SCORES]
-    pulled_BCPZ = (gradient_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
+    products_BCPZ = (gradient_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
     pairs = PairFindings(
-        gradient_BZPP=scores_of(scores_BCPZ).mT @ scores_of(pulled_BCPZ),
+        gradient_BZPP=scores_of(scores_BCPZ).mT @ scores_of(products_BCPZ),
         strength_BZP=(fit_BPFM.abs() + cost_BPFM.abs())[:, :, :SCORES, SMOOTH].mT,
         roots_BZP=by_feature(roots_BMD)[:, :, :SCORES, SMOOTH].mT,
     )

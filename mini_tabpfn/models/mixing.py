@@ -62,6 +62,7 @@ class Mixing(nn.Module):
 
         gradient_BZPP, roots_BZP1 = pairs.gradient_BZPP, pairs.roots_BZP[..., None]
         strength_BZPP = pairs.strength_BZP[..., None] + pairs.strength_BZP[:, :, None] + 0.3
+        # A step on the weighted scores, so its size goes by the weight of the one that is added.
         rate_BZPP = roots_BZP1.square() / strength_BZPP
         plain_BZPP = soft_clip(rate_BZPP * gradient_BZPP, 1)
         whitened_BZPP = soft_clip(rate_BZPP * (unique_BZPP.mT @ gradient_BZPP @ unique_BZPP), 1)
@@ -84,4 +85,4 @@ class Mixing(nn.Module):
         # A nominal or constant column has no scores, and gets none.
         mix_BZPP = same_PP + step_BZPP * (1 - same_PP) * (variance_BZ1P > 1e-6)
         mixed_variance_BZ1P = (mix_BZPP * (covariance_BZPP @ mix_BZPP)).sum(2, keepdim=True)
-        return mix_BZPP * ((variance_BZ1P + 1e-4) / (mixed_variance_BZ1P + 1e-4)).sqrt()
+        return mix_BZPP * ((variance_BZ1P + 1e-4) / (mixed_variance_BZ1P.abs() + 1e-4)).sqrt()

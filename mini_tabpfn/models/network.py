@@ -36,7 +36,7 @@ class Context:
     cells: CellEncoder
     targets: Targets
     memories: list[Any]  # one for each layer, of that layer's own type
-    spread_B1K: Tensor  # of the final estimate, on context rows left out one at a time
+    spread_B1K: Tensor  # of the context rows' last estimate, which left each row's label out
 
 
 class Network(nn.Module):
@@ -130,7 +130,7 @@ def _layer(config: ModelConfig, index: int) -> Layer:
     if kind == "column":
         return ColumnLayer(config.width, first=not before)
     if kind == "ridge":
-        return RidgeLayer(config.width, kind not in before, kind not in after, config.read_rows)
+        return RidgeLayer(config, first=kind not in before, last=kind not in after)
     return AttentionLayer(config.width, last=not after)
 
 

@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from torch.linalg import solve_triangular
 
 from mini_tabpfn.models.blocks import mlp, normed, soft_clip, stack, zero_linear
-from mini_tabpfn.models.columns import Columns, ColumnUpdate
+from mini_tabpfn.models.columns import Columns
+from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.kernel import TERMS, Embedding, Solve, matern
-from mini_tabpfn.models.likelihood import EVIDENCE, SETTINGS, Solution, examine
-from mini_tabpfn.models.mixing import Mixing, mixed
+from mini_tabpfn.models.likelihood import SETTINGS, Solution
+from mini_tabpfn.models.mixing import mixed
+from mini_tabpfn.models.revision import Revision
 from mini_tabpfn.models.rows import Rows, RowUpdate, Trust, spread_of
 from mini_tabpfn.models.targets import Targets
 
@@ -31,7 +33,7 @@ LARGE_ALPHA = 1500
 # Where an untrained network starts. The harder the table so far, the more noise it assumes.
 START_SETTINGS = (0.0, 1.2, 0.0, -2.0, -1.5, -1.7)
 START_PER_LOG_ERROR = (0.0, 0.0, 0.0, 1.0, 0.0, 3.0)
-START_GUESS, START_DOUBT, NEWTON_GAIN = (-2.0, -3.0), (0.0, 0.7, 0.5), 0.7
+START_GUESS, START_DOUBT = (-2.0, -3.0), (0.0, 0.7, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,34 +58,16 @@ class RidgeMemory:
     trust: Trust
 
 
-class Revision(nn.Module):
-    """What a solve found becomes the next one's metrics, settings and mixed cells."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.column_update = ColumnUpdate(width, **EVIDENCE)
-        self.newton_gain = zero_linear(width, SETTINGS)
-        self.mixing = Mixing(width)
-
-    def forward(
-        self, columns: Columns, solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor
-    ) -> tuple[Columns, Tensor]:
-        findings, pairs, newton_BS = examine(solution, cells_BCPF, roots_BMD)
-        columns = self.column_update(columns, findings)
-        gain_BS = NEWTON_GAIN + self.newton_gain(normed(columns.table_BW))
-        columns = replace(columns, settings_BS=columns.settings_BS + gain_BS * newton_BS)
-        return columns, self.mixing(pairs, cells_BCPF, columns.columns_BPW)
-
-
 class RidgeLayer(nn.Module):
-    def __init__(self, width: int, first: bool, last: bool, read_rows: bool) -> None:
+    def __init__(self, config: ModelConfig, first: bool, last: bool) -> None:
         super().__init__()
+        width, read_rows = config.width, config.read_rows
         self.first, self.last, self.read_rows = first, last, read_rows
         self.choose = zero_linear(width, SETTINGS + TERMS + HEIGHTS)
         self.coordinates = nn.Linear(width // 2, 2, bias=False)
         self.heights = zero_linear(width // 2, HEIGHTS)
         self.site = mlp(width // 2 + 4, width // 2, 2) if read_rows and not first else None
-        self.revision = None if last else Revision(width)
+        self.revision = None if last else Revision(width, config.mix_columns)
         self.row_update = RowUpdate(width, n_evidence=2, take=3.0 if first else 1.0)
 
     def encode(
@@ -110,9 +94,10 @@ class RidgeLayer(nn.Module):
             columns = replace(columns, settings_BS=settings_BS)
             columns, mix_BZPP = self.revision(columns, solution, rows.cells_BNPF, choice.roots_BMD)
 
+        precise = not alpha_BCK.requires_grad and alpha_BCK.norm(dim=1).max() > LARGE_ALPHA
         memory = RidgeMemory(
             choice=choice,
-            context=context,
+            context=context.to(torch.float64) if precise else context,
             alpha_BCK=alpha_BCK,
             effects_BDK=context.curves_BND.mT @ alpha_BCK,
             factor_BCC=factor_BCC if self.last else None,
@@ -127,9 +112,7 @@ class RidgeLayer(nn.Module):
     def decode(self, memory: RidgeMemory, rows: Rows, targets: Targets) -> Rows:
         query, noise_BN1 = self._embed(memory.choice, rows, targets)
         alpha_BCK = memory.alpha_BCK
-        precise = not alpha_BCK.requires_grad and bool(alpha_BCK.norm(dim=1).max() > LARGE_ALPHA)
-        pair = (query.precise, memory.context.precise) if precise else (query, memory.context)
-        near_BNC = matern(*pair)[0]
+        near_BNC = matern(query.to(memory.context.points_BTND.dtype), memory.context)[0]
         proposal_BNK = (near_BNC @ alpha_BCK.to(near_BNC)).to(alpha_BCK)
         proposal_BNK = proposal_BNK + query.curves_BND @ memory.effects_BDK
         unsure_BN1 = torch.zeros_like(noise_BN1)

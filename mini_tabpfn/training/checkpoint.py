@@ -14,9 +14,10 @@ from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.network import Network, build_network
+from mini_tabpfn.paths import PACKAGE
 
 FORMAT_VERSION = 1
-BUNDLED = Path(__file__).parents[1] / "bundled" / "model.pt"
+BUNDLED = PACKAGE / "bundled" / "model.pt"
 
 Section = TypeVar("Section")
 

@@ -20,9 +20,8 @@ class TrainConfig:
     shard_size: int = 4
     """Tasks that one thread takes at a time."""
     shard_work: float | None = 3e6
-    """A shard passes over the tasks beyond this much work: context rows squared x (columns + 10).
-
-    One large table teaches about as much as several small ones, and costs far more."""
+    """A shard skips its tasks beyond this much work, context rows squared x (columns + 10), since a
+    large table costs far more than it teaches. It keeps one at least, and all of a `task_pool`."""
     task_pool: int | None = None
     """Train on this many tasks only, with new rows at every visit."""
 

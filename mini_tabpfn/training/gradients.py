@@ -30,15 +30,16 @@ class Objective(nn.Module):
         self.network, self.device, self.mixed = network, device, precision == "bfloat16"
 
     def forward(self, batches: Sequence[Batch]) -> Tensor:
-        return torch.stack([self._sums(batch.to(self.device)) for batch in batches]).sum(0)
+        # Tied to a weight, so that a rank with no usable task still joins the backward pass.
+        zeros = (next(self.parameters()).sum() * 0).expand(2)
+        return sum((self._sums(batch.to(self.device)) for batch in batches), zeros)
 
     def _sums(self, batch: Batch) -> Tensor:
         try:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
                 prediction = self.network.predict(batch)
         except torch.linalg.LinAlgError:  # a failed Cholesky counts as a loss that is not finite
-            # It stays tied to a weight, so that this rank still takes part in the backward pass.
-            return (next(self.parameters()).sum() * math.nan).expand(2)
+            return torch.full((2,), math.nan, device=self.device)
         losses = [objective(prediction, batch), task_losses(prediction, batch).detach()]
         return torch.stack([losses_B.sum().float() for losses_B in losses])
 

@@ -29,14 +29,21 @@ class TrainingTasks(Dataset[list[Shard]]):
             start + rank * self.config.batch_size // self.ranks
             for rank in (self.rank, self.rank + 1)
         )
-        return [self._draw(shard) for shard in in_shards(range(first, end), self.config.shard_size)]
+        shards = in_shards(range(first, end), self.config.shard_size)
+        kept = ([place for place in shard if self._fits(place, start)] for shard in shards)
+        return [self._draw(places) for places in kept if places]
 
-    def _draw(self, places: range) -> Shard:
-        pool = self.config.task_pool or places.stop
-        if self.config.shard_work:
-            shape = self.prior.shape("train", places[0] % pool)
-            work = shape.n_context**2 * (shape.n_features + SOLVE_COLUMNS)
-            places = places[: max(1, int(self.config.shard_work / work))]
+    def _fits(self, place: int, start: int) -> bool:
+        """Judged by the task's turn in the whole step, so that ranks do not change the answer."""
+        turn = (place - start) % self.config.shard_size
+        if turn == 0 or self.config.shard_work is None or self.config.task_pool:
+            return True
+        shape = self.prior.shape("train", place)
+        work = shape.n_context**2 * (shape.n_features + SOLVE_COLUMNS)
+        return (turn + 1) * work <= self.config.shard_work
+
+    def _draw(self, places: list[int]) -> Shard:
+        pool = self.config.task_pool or places[-1] + 1
         return [
             batch
             for visit, group in itertools.groupby(places, lambda place: place // pool)

@@ -40,7 +40,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     start_up_seconds: float = 0.0  # up to the end of the first step, which is slow
-    next_task: int = 0  # its place in the run; those that a shard passed over count too
+    next_task: int = 0  # its place in the run; those that a shard skipped count too
     tasks_seen: int = 0
     cells_seen: int = 0
     skipped_steps: int = 0
