@@ -1,6 +1,6 @@
-"""Time the estimators and `mtp predict` beside their peers, on the same cores.
+"""Time the estimators and the commands beside their peers, on the same cores.
 
-    python scripts/benchmark_speed.py DATA [--sections large scale curve tables row command peers]
+    python scripts/benchmark_speed.py DATA [--sections tables row command peers ...]
 
 DATA is a folder of tables as `mtp eval-real` takes it, with the large ones in DATA/large. Peers
 need the `benchmark` extra. tabicl and tabpfn get random weights in their default architecture,
@@ -8,6 +8,7 @@ which take as long as trained ones; nothing is downloaded. `limit` runs only whe
 """
 
 import argparse
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ import torch
 
 from mini_tabpfn.cli.provenance import peak_memory_mb
 from mini_tabpfn.evaluation.baselines import make_model
+from mini_tabpfn.evaluation.metrics import calibration_error
 from mini_tabpfn.evaluation.real import Maker, RealTable, load_tables
 from mini_tabpfn.reporting.text import show_table
 
@@ -134,14 +136,27 @@ def against(times: dict[str, float]) -> Rows:
         yield {"work": work, "seconds": taken, "times the first": taken / first}
 
 
+def reliability(model: Any, table: RealTable, test: np.ndarray) -> dict[str, float]:
+    x, y = table.x.iloc[test], table.y[test]
+    if table.classify:
+        places = pd.Index(model.classes_).get_indexer(y)
+        return {"calibration error": calibration_error(places, model.predict_proba(x))}
+    if not hasattr(model, "predict_quantiles"):
+        return {}
+    low, high = model.predict_quantiles(x, [0.05, 0.95]).T
+    return {"90% coverage": float(np.mean((low <= y) & (y <= high)))}
+
+
 def tables(data: Path, rows: int) -> Rows:
-    """Fit and predict, median over the tables."""
-    makers: dict[str, Maker] = {"mini_tabpfn": ours, "catboost": CatBoost}
+    """One split of each table: the median time to fit and predict, and mean calibration."""
     real = load_tables(data)
-    times = {
-        name: [t.score(make, 1, rows)["seconds"] for t in real] for name, make in makers.items()
-    }
-    return against({name: float(np.median(each)) for name, each in times.items()})
+    for name, make in {"mini_tabpfn": ours, "catboost": CatBoost}.items():
+        times, scores = [], []
+        for table in real:
+            model, (train, test) = make(table.classify), next(table.splits(1, rows))
+            times.append(seconds(partial(table.error, model, train, test)))
+            scores.append(reliability(model, table, test))
+        yield {"model": name, "seconds": np.median(times)} | pd.DataFrame(scores).mean().to_dict()
 
 
 def peers(data: Path, rows: int) -> Rows:
@@ -163,17 +178,48 @@ def row(data: Path, rows: int) -> Rows:
     return against({"on the cached context": cached, "fitting again": again})
 
 
+def process(*arguments: str) -> Callable[[], object]:
+    return partial(subprocess.check_output, [sys.executable, *arguments], cwd=EXAMPLES)
+
+
+def mtp(words: str, runs_dir: str) -> Callable[[], object]:
+    return process("-m", "mini_tabpfn", *shlex.split(words), f"runs_dir={runs_dir}")
+
+
 def command(data: Path, rows: int) -> Rows:
     """Whole processes, median of five."""
     with tempfile.TemporaryDirectory() as scratch:
-        keys = ["train=houses.csv", "test=new.csv", "target=Sale Price", f"runs_dir={scratch}"]
-        words = {
-            "import torch": ["-c", "import torch"],
-            "mtp predict": ["-m", "mini_tabpfn", "predict", *keys],
-        }
-        for work, arguments in words.items():
-            run = partial(subprocess.check_output, [sys.executable, *arguments], cwd=EXAMPLES)
+        predict = mtp("predict train=houses.csv test=new.csv target='Sale Price'", scratch)
+        for work, run in {
+            "import torch": process("-c", "import torch"),
+            "predict": predict,
+        }.items():
             yield {"work": work, "seconds": seconds(run, repeats=5)}
+
+
+def others(data: Path, rows: int) -> Rows:
+    """The other commands as whole processes, once each. The made-up files have 20 columns."""
+    with tempfile.TemporaryDirectory() as scratch:
+        small, big = f"{scratch}/{rows}.csv", f"{scratch}/{20 * rows}.csv"
+        for file, count in ((small, rows), (big, 20 * rows)):
+            table = made_up(count)
+            table.x.assign(y=table.y)[:count].to_csv(file, index=False)
+        for words in (
+            "sample",
+            "train train.steps=1",
+            "eval-heldout",
+            "eval-ood",
+            "report",
+            "eval-real",
+            f"predict train={small} test={big} target=y",
+            f"predict train={big} test={small} target=y",
+            "compare data=houses.csv target='Sale Price'",
+            f"compare data={big} target=y",
+        ):
+            yield {
+                "work": words.replace(f"{scratch}/", ""),
+                "seconds": seconds(mtp(words, scratch)),
+            }
 
 
 def large(data: Path, rows: int) -> Rows:
@@ -214,7 +260,8 @@ def limit(data: Path, rows: int) -> Rows:
 
 def main() -> None:
     # A process inherits its parent's peak memory, so the sections that report one come first.
-    sections = {f.__name__: f for f in (limit, large, scale, curve, tables, row, command, peers)}
+    in_order = limit, large, scale, curve, tables, row, command, peers, others
+    sections = {section.__name__: section for section in in_order}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

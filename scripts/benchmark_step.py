@@ -19,9 +19,11 @@ from mini_tabpfn.cli.main import main as mtp
 from mini_tabpfn.cli.run_folder import latest_training_run
 from mini_tabpfn.data.prior import Prior
 from mini_tabpfn.training.checkpoint import load_checkpoint
+from mini_tabpfn.training.config import TrainConfig
 from mini_tabpfn.training.losses import objective
+from mini_tabpfn.training.tasks import TrainingTasks
 
-SETTINGS = ["train.steps=32", "train.validation_tasks=1", "train.monitor_tasks=0"]
+SETTINGS = ["train.steps=60", "train.validation_tasks=1", "train.monitor_tasks=0"]
 SIDE = 2048
 
 
@@ -47,15 +49,18 @@ def main() -> None:
         )
     assert checkpoint.progress is not None
     seconds = checkpoint.progress["seconds"] - checkpoint.progress["start_up_seconds"]
-    tasks = range(checkpoint.config["train"]["batch_size"], checkpoint.progress["tasks_seen"])
+    config = checkpoint.section("train", TrainConfig)
+    tasks = TrainingTasks(Prior(checkpoint.prior, checkpoint.seeds), config)
+    starts = range(config.batch_size, checkpoint.progress["next_task"], config.batch_size)
+    batches = [batch for start in starts for shard in tasks[start] for batch in shard]
 
     network = checkpoint.network()
     with FlopCounterMode(display=False, custom_mapping=UNCOUNTED_BY_TORCH) as counter:
-        for batch in Prior(checkpoint.prior, checkpoint.seeds).batches("train", tasks):
+        for batch in batches:
             objective(network.predict(batch), batch).sum().backward()
     achieved = counter.get_total_flops() / seconds
     print(
-        f"{len(tasks) / seconds:.1f} tasks a second, {achieved / 1e9:.0f} GFLOP/s: "
+        f"{len(starts) / seconds:.1f} steps a second, {achieved / 1e9:.0f} GFLOP/s: "
         f"{achieved / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of a {SIDE} x {SIDE} product"
     )
 

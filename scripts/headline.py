@@ -28,22 +28,33 @@ from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
 ROOT = Path(__file__).parents[1]
 REFERENCE = "catboost (recorded)"
 LINES = {"catboost": "CatBoost", "random_forest": "random forest", "lightgbm": "LightGBM"}
+LONG_RUN = "train.validate_every=1000 train.validation_tasks=192"
 CURVE = [  # model, minutes on 2 cores, seeds, settings
     ("ridge", 1, 3, "train.minutes=1"),
     ("ridge", 5, 3, ""),
-    ("ridge", 30, 1, "experiment=bundled"),
+    ("ridge", 30, 1, f"train.minutes=30 {LONG_RUN}"),
     ("plain", 1, 1, "train.minutes=1"),
+    ("plain", 30, 1, f"train.minutes=30 {LONG_RUN}"),
 ]
-ABLATION = "train.steps=300 train.validation_tasks=8 train.monitor_tasks=0"
+ABLATION = (  # small tables in small batches, on which a short run gets furthest
+    "prior.small_share=1 train.batch_size=4 train.steps=600 "
+    "train.validate_every=600 train.validation_tasks=8 train.monitor_tasks=0"
+)
 ABLATIONS = {
     "default": "",
     "no_row_features": "model.read_rows=false",
+    "no_mixing": "model.mix_columns=false",
     "no_attention": "model.layers=[column,ridge,ridge,ridge]",
     "one_ridge_layer": "model.layers=[column,ridge,attention,attention]",
     "width_32": "model.width=32",
-    "width_128": "model.width=128",
+    "width_128": "model.width=128 train.learning_rate=2e-3 train.adam_share=0.2",
+    "no_extensions": (
+        "prior/graph=[chain,star,sparse_dag,independent] prior/combiner=joint prior/shift=none "
+        "prior.function.oscillator.weight=0 prior.columns.high_cardinality.weight=0 "
+        "prior.link.spatial.weight=0 prior.link.temporal.weight=0 prior.target.many_class.weight=0"
+    ),
 }
-HELDOUT_TASKS = 384
+HELDOUT_TASKS = 768
 
 
 class Study:
@@ -111,12 +122,13 @@ def curve(study: Study) -> pd.DataFrame:
 
 
 def ablations(study: Study) -> Iterator[dict[str, Any]]:
-    """One member and one seed each, on the same training tasks and the same held-out tasks."""
+    """One member and one seed each, on the same held-out tasks of the default prior."""
+    prior = study.trained("default", ABLATION).prior
+    tasks = draw_tasks("", prior, Seeds(run=0), "heldout", HELDOUT_TASKS)
     for name, settings in ABLATIONS.items():
         checkpoint = study.trained(name, f"{ABLATION} {settings}")
         network, file = checkpoint.network(), study.runs_dir / f"{name}.npy"
         if not file.exists():
-            tasks = draw_tasks("", checkpoint.prior, Seeds(run=0), "heldout", HELDOUT_TASKS)
             np.save(file, [task["loss"] for task in score_network(network, tasks.batches)])
         change = estimate(np.load(file) - np.load(study.runs_dir / "default.npy"))
         ratio = summary(study.ratios(name, network, n_estimators=1))["error ratio"]

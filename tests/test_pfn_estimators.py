@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators import ensemble, partition
+from mini_tabpfn.estimators import ensemble, guide, partition
 from mini_tabpfn.estimators.views import RECIPES
 from mini_tabpfn.models.network import Network
 from mini_tabpfn.training.checkpoint import load_network
@@ -184,6 +184,19 @@ def test_a_large_wide_table_with_classes_that_some_leaves_lack(small_leaves, mon
     assert (probabilities > 0).all()
     np.testing.assert_allclose(probabilities.sum(1), 1)
     assert model.score(x[1000:], y[1000:]) > 0.9
+
+
+@pytest.mark.parametrize("n_classes", [None, 2, 4, 12])
+def test_a_large_tables_answer_lies_halfway_to_its_guides(small_leaves, monkeypatch, n_classes):
+    y = Y if n_classes is None else Y.argsort().argsort() * n_classes // len(Y)
+    model = (MiniTabPFNClassifier if n_classes else MiniTabPFNRegressor)().fit(X[:400], y[:400])
+    answer, answers = getattr(model, "predict_proba", model.predict), {}
+    for share in (0, 0.5, 1):
+        monkeypatch.setattr(guide, "SHARE", share)
+        answers[share] = answer(X[1000:])
+    np.testing.assert_allclose(answers[0.5], (answers[0] + answers[1]) / 2, atol=1e-9)
+    assert np.array_equal(answers[0], answers[1]) == (n_classes == 12)  # its guide pools classes
+    assert model.score(X[1000:], y[1000:]) > {None: 0.85, 2: 0.85, 4: 0.7, 12: 0.4}[n_classes]
 
 
 def test_rows_that_no_tree_can_split_keep_their_class_shares(small_leaves):

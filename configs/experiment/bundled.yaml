@@ -1,6 +1,7 @@
 # @package _global_
-# The checkpoint that ships with the package: the default recipe, for about 30 minutes on 2 cores.
+# The first half hour, on 2 cores, of the checkpoint that ships with the package.
+# docs/benchmarks.md has the `resume=` that follows it.
 train:
-  steps: 4800
-  validate_every: 400
-  validation_tasks: 128
+  steps: 5836
+  validate_every: 1000
+  validation_tasks: 192

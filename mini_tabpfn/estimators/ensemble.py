@@ -7,7 +7,6 @@ Shape letters: N rows, Q query rows, P columns, K classes, M mixture components.
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -69,7 +68,11 @@ class Ensemble:
         self.schema, self.n_classes = schema, n_classes
         self.centre, self.unit = float(np.median(y_N)), float(np.ptp(y_N))  # of a numeric target
         self.y_N = y_N if n_classes else (y_N - self.centre) / (self.unit or 1)
-        self.members = list(self._members(x_NP, int(n_members), np.random.default_rng(seed)))
+        self.columns = np.flatnonzero(schema.used)
+        self.guide: Guide | None = None
+        self.members: list[Member] = []  # none where there is nothing to learn
+        if len(self.columns) and np.ptp(self.y_N):
+            self._fit_members(x_NP, int(n_members), np.random.default_rng(seed))
         self.rows = {
             (number, leaf): thinned(rows, self.y_N)
             for number, member in enumerate(self.members)
@@ -81,11 +84,8 @@ class Ensemble:
             if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
                 self._context(place)
 
-    def _members(self, x_NP: Floats, count: int, rng: np.random.Generator) -> Iterator[Member]:
-        """Also chooses the columns, fits the guide, and keeps the training rows with both."""
-        self.columns, self.guide = np.flatnonzero(self.schema.used), None
-        if len(self.columns) == 0 or np.ptp(self.y_N) == 0:
-            return
+    def _fit_members(self, x_NP: Floats, count: int, rng: np.random.Generator) -> None:
+        """Narrow a wide table, give a large one its guide, and choose each member's view of it."""
         large, nominal = len(x_NP) > WHOLE_ROWS, self.schema.nominal
         y_NK = partition.outputs_of(self.y_N, self.n_classes, rng)
         if len(self.columns) > (most := LEAF_COLUMNS if large else WHOLE_COLUMNS):
@@ -98,7 +98,8 @@ class Ensemble:
             nominal = np.pad(nominal, (0, guide_NK.shape[1]))
         for number in range(count):
             view = View.fit(self.x_NP, nominal, number, rng)
-            yield Member(view, Partition(self.x_NP, nominal, y_NK, rng) if large else None)
+            leaves = Partition(self.x_NP, nominal, y_NK, rng) if large else None
+            self.members.append(Member(view, leaves))
 
     def _inputs(self, x_QP: Floats) -> Floats:
         x_QP = x_QP[:, self.columns]
@@ -154,7 +155,7 @@ class Ensemble:
         shares_K = np.bincount(self.y_N) / len(self.y_N)
         if not self.members:
             return np.tile(shares_K, (len(x_QP), 1))
-        total_QK = np.zeros((len(x_QP), len(shares_K)))
+        x_QP, total_QK = self._inputs(x_QP), np.zeros((len(x_QP), len(shares_K)))
         for place, queries, prediction in self._predictions(x_QP):
             classes = np.unique(self.y_N[self.rows[place]])
             # A leaf gives the classes that it lacks what one more row of the table would.
@@ -164,11 +165,13 @@ class Ensemble:
                 own_QK = prediction.logits_BQK[0].double().softmax(-1).cpu().numpy()
             total_QK[np.ix_(queries, classes)] += (1 - spare) * own_QK
             total_QK[queries] += spare * shares_K
-        return total_QK / len(self.members)
+        mean_QK = total_QK / len(self.members)
+        return self.guide.blend_probabilities(mean_QK, x_QP) if self.guide else mean_QK
 
     def mixture_of(self, x_QP: Floats) -> Mixture:
         """All members' components as one distribution for each encoded row."""
         parts: dict[int, Tensor] = {}
+        x_QP = self._inputs(x_QP)
         for (number, _), queries, prediction in self._predictions(x_QP):
             assert isinstance(prediction, Mixture)
             centre, unit = prediction.centre_B1.double(), prediction.unit_B1.double()
@@ -182,11 +185,14 @@ class Ensemble:
             moments = [(np.log(len(values)), values.mean(), values.std()) for values in slices]
             parts[0] = torch.tensor(moments).T[:, None].expand(-1, len(x_QP), -1)
         logits_BQM, means_BQM, scales_BQM = torch.cat(list(parts.values()), -1).split(1)
+        if self.guide:
+            own_Q = (logits_BQM.softmax(-1) * means_BQM).sum(-1)[0].numpy()
+            means_BQM = means_BQM + torch.tensor(self.guide.shift_of_mean(own_Q, x_QP))[:, None]
         centre_B1, unit_B1 = torch.tensor([[[self.centre]], [[self.unit]]], dtype=torch.float64)
         scales_BQM = scales_BQM.clamp(min=LEAST_SCALE)
         return Mixture(logits_BQM.log_softmax(-1), means_BQM, scales_BQM, centre_B1, unit_B1)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def embeddings(self, table: Table) -> Floats:
         """The first member's row tokens. One context serves all rows, so that they compare."""
         if not self.members:
@@ -202,12 +208,11 @@ class Ensemble:
 
         return self.in_blocks(table, of_block)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _predictions(
         self, x_QP: Floats
     ) -> Iterator[tuple[Place, np.ndarray, ClassPrediction | Mixture | None]]:
         """What each context says about the rows that fall in it. One with one class says None."""
-        x_QP = self._inputs(x_QP)
         for number, member in enumerate(self.members):
             for leaf, queries in member.leaves(x_QP).items():
                 if self._is_pure(place := (number, leaf)):
@@ -235,19 +240,14 @@ class Ensemble:
             self.cached_bytes += bytes_of(context)
         return context
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _encode(self, view: View, rows: np.ndarray) -> Context:
         y_C, n_classes = self.y_N[rows], None
         if self.n_classes is not None:
             classes, y_C = np.unique(y_C, return_inverse=True)
             n_classes = len(classes)
         x_BCP, nominal_BP = self._batch(view(self.x_NP[rows])), self._batch(view.nominal)
-        encode = partial(Network.encode, n_classes=n_classes, nominal=nominal_BP)
-        try:
-            return encode(self.network, x_BCP, self._batch(y_C))
-        except torch.linalg.LinAlgError:  # thousands of equal rows can be too much for float32
-            self._start(self.network, self.device, torch.float64)
-            return encode(self.network, x_BCP, self._batch(y_C))
+        return self.network.encode(x_BCP, self._batch(y_C), n_classes=n_classes, nominal=nominal_BP)
 
     def _batch(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, device=self.device)[None]

@@ -2,7 +2,8 @@
 
 A thousand rows cannot learn an effect that is rare or faint, which the whole table shows clearly.
 So gradient boosting summarises the table, and the network decides how far to trust it. A training
-row gets the estimate of a model that never saw it, just as a new row does.
+row gets the estimate of a model that never saw it, just as a new row does. The answer is then moved
+part of the way to that estimate, which evens out the noise of each context and the steps between.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
 FOLDS = 4
+SHARE = 0.5  # of the answer
 MAX_CLASSES = 10  # boosting grows a tree per class, so rarer classes are pooled
 LEAST_PROBABILITY = 1e-6
 
@@ -42,15 +44,26 @@ class Guide:
         self.models = []
         estimates = []
         for fold in range(FOLDS):
-            model = estimator(
-                "gradient_boosting", {"max_features": 0.5}, nominal, int(rng.integers(2**31))
-            )
+            model = estimator("gradient_boosting", None, nominal, int(rng.integers(2**31)))
             self.models.append(model.fit(x_NP[fold_N != fold], y_N[fold_N != fold]))
             estimates.append(self._estimate(model, x_NP[fold_N == fold]))
         return np.concatenate(estimates)[fold_N.argsort(kind="stable").argsort()]
 
     def transform(self, x_NP: Floats) -> Floats:
         return np.mean([self._estimate(model, x_NP) for model in self.models], axis=0)
+
+    def blend_probabilities(self, own_QK: Floats, inputs_QP: Floats) -> Floats:
+        """`inputs_QP` ends in this guide's columns. Pooled classes cannot be told apart again."""
+        if own_QK.shape[1] != self.n_classes:
+            return own_QK
+        logs_QK = inputs_QP[:, -self.n_classes :]
+        if self.n_classes == 2:
+            logs_QK = np.pad(inputs_QP[:, -1:], [(0, 0), (1, 0)])
+        shares_QK = np.exp(logs_QK)
+        return own_QK + SHARE * (shares_QK / shares_QK.sum(1, keepdims=True) - own_QK)
+
+    def shift_of_mean(self, own_Q: Floats, inputs_QP: Floats) -> Floats:
+        return SHARE * (inputs_QP[:, -1] - own_Q)
 
     def _estimate(self, model: Any, x_NP: Floats) -> Floats:
         if self.n_classes is None:

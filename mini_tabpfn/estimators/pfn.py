@@ -13,7 +13,12 @@ from sklearn.utils import check_consistent_length
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.ensemble import DOUBLE_ROWS, Ensemble
-from mini_tabpfn.estimators.inputs import TableEstimator, check_labels, check_targets
+from mini_tabpfn.estimators.inputs import (
+    TableEstimator,
+    check_labels,
+    check_targets,
+    random_generator,
+)
 from mini_tabpfn.models.network import Network
 from mini_tabpfn.models.predictions import Mixture
 from mini_tabpfn.tables.cells import Floats
@@ -43,8 +48,9 @@ class _MiniTabPFN(TableEstimator):
             file = find_checkpoint(network).resolve()
             stamp = file.stat().st_mtime_ns, file.stat().st_size
             network = _cached_network(file, stamp, double=len(y) <= DOUBLE_ROWS)
+        rng = random_generator(self.random_state)
         self.ensemble_ = Ensemble(
-            network, self.schema_, x, y, n_classes, self.n_estimators, self.device, self._rng()
+            network, self.schema_, x, y, n_classes, self.n_estimators, self.device, rng
         )
         return self
 
@@ -58,7 +64,7 @@ class _MiniTabPFN(TableEstimator):
 
         Give rows that `fit` has not seen. The table is encoded once, and the context is cached.
         """
-        x, truth, rng = self._encode(X), self._truth(y), self._rng()
+        x, truth, rng = self._encode(X), self._truth(y), random_generator(self.random_state)
         check_consistent_length(x, truth)
         if n_repeats < 1:
             raise UserError(f"n_repeats is {n_repeats}; give a number from 1 up")
@@ -70,12 +76,6 @@ class _MiniTabPFN(TableEstimator):
             rises[j] = self._loss(repeated, truths) - before
             repeated[:, j] = np.tile(x[:, j], n_repeats)
         return pd.Series(rises, self.schema_.names, name="importance")
-
-    def _rng(self) -> np.random.Generator:
-        seed = self.random_state
-        return np.random.default_rng(
-            seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
-        )
 
     def _truth(self, y: Any) -> np.ndarray:
         raise NotImplementedError

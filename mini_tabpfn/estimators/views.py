@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mini_tabpfn.estimators.partition import WHOLE_ROWS
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
@@ -24,8 +23,8 @@ class Recipe:
 
 RECIPES = (
     Recipe(),
-    Recipe(ranks=True),
     Recipe(codes=True),
+    Recipe(ranks=True),
     Recipe(ranks=True, codes=True, share=0.85),
     Recipe(share=0.85),
 )
@@ -34,15 +33,14 @@ RECIPES = (
 def automatic_members(n_rows: int, n_columns: int) -> int:
     """`n_estimators="auto"`: more members where they are cheap."""
     cells = n_rows * max(n_columns, 20)
-    if n_rows > WHOLE_ROWS:  # a second partition smooths the borders between the first one's leaves
-        return 2 if cells <= 1_000_000 else 1
     return 4 if cells <= 6_000 else 2 if cells <= 12_000 else 1
 
 
-def recipe_of(member: int) -> Recipe:
+def recipe_of(member: int, has_codes: bool) -> Recipe:
     """Members past the list repeat it on random subsets of the columns."""
-    recipe = RECIPES[member % len(RECIPES)]
-    return recipe if member < len(RECIPES) else Recipe(recipe.ranks, recipe.codes, share=0.8)
+    recipes = [recipe for recipe in RECIPES if has_codes or recipe != Recipe(codes=True)]
+    recipe = recipes[member % len(recipes)]
+    return recipe if member < len(recipes) else Recipe(recipe.ranks, recipe.codes, share=0.8)
 
 
 @dataclass(frozen=True)
@@ -54,18 +52,21 @@ class View:
 
     @classmethod
     def fit(cls, x: Floats, nominal: Flags, member: int, rng: np.random.Generator) -> "View":
-        recipe, columns = recipe_of(member), np.arange(len(nominal))
-        if member > 0:
-            columns = rng.permutation(columns)[: int(np.ceil(recipe.share * len(columns)))]
+        if member == 0:
+            return cls(np.arange(len(nominal)), nominal)
+        sample = x[:: 1 + len(x) // 10_000]
+        found = [np.unique(column[np.isfinite(column)], return_counts=True) for column in sample.T]
+        n_values = np.array([len(values) for values, _ in found])
+        numeric = ~nominal & (n_values >= 3)
+        codes = numeric & (n_values <= min(MAX_CODES, len(sample) // 10))
+        recipe = recipe_of(member, bool(codes.any()))
+        columns = rng.permutation(len(nominal))[: int(np.ceil(recipe.share * len(nominal)))]
         view = cls(columns, nominal[columns])
-        for j in np.flatnonzero(~view.nominal).tolist() if recipe.ranks or recipe.codes else []:
-            column = x[:: 1 + len(x) // 10_000, columns[j]]
-            values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
-            if len(values) < 3:
-                continue
-            if recipe.codes and len(values) <= min(MAX_CODES, len(column) // 10):
+        for j, column in enumerate(columns):
+            values, counts = found[column]
+            if recipe.codes and codes[column]:
                 view.coded[j], view.nominal[j] = values, True
-            elif recipe.ranks:
+            elif recipe.ranks and numeric[column]:
                 view.ranked[j] = values, counts.cumsum() - counts / 2
         return view
 

@@ -7,9 +7,12 @@ import itertools
 import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mini_tabpfn.errors import UserError
+
+if TYPE_CHECKING:
+    from mini_tabpfn.models.network import Network
 
 # From the simplest model up, which is also how `compare` breaks ties.
 SPACES: dict[str, dict[str, list[Any]]] = {
@@ -57,7 +60,7 @@ def make_model(
     *,
     seed: int = 0,
     categorical_features: Iterable[str | int] | None = None,
-    checkpoint: Path | str | None = None,
+    checkpoint: "Path | str | Network | None" = None,
     **settings: Any,
 ) -> Any:
     """An unfitted scikit-learn estimator. Only `mini_tabpfn` uses the checkpoint."""

@@ -22,7 +22,6 @@ from mini_tabpfn.tables.reading import Labelled
 from mini_tabpfn.tables.schema import Schema
 
 HIGHER_IS_BETTER = ("accuracy", "auc", "r2")
-LEAST_PROBABILITY = 1e-4  # so that one row of a class unseen in training cannot decide
 SAMPLE_ROWS = 5000  # for training scores and the search for leaks
 SHUFFLED_CELLS = 20_000
 LEAK_R2, LEAK_ERRORS_REMOVED = 0.98, 0.95
@@ -94,7 +93,7 @@ def score_predictions(estimator: Any, predicted: np.ndarray, y: pd.Series) -> di
     labels, classes = pd.Series([*estimator.classes_, *y]).astype(str).factorize()
     labels = labels[len(estimator.classes_) :]
     predicted = np.pad(predicted, [(0, 0), (0, len(classes) - predicted.shape[1])])
-    floored = {"log_loss": metrics.log_loss(labels, predicted, LEAST_PROBABILITY)}
+    floored = {"log_loss": metrics.log_loss(labels, predicted, metrics.LEAST_PROBABILITY)}
     return metrics.classification_metrics(labels, predicted) | floored
 
 

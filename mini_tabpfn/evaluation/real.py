@@ -19,9 +19,8 @@ import pandas as pd
 from sklearn import datasets
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.evaluation.baselines import make_model
-from mini_tabpfn.evaluation.metrics import auc
+from mini_tabpfn.evaluation.metrics import LEAST_PROBABILITY, auc, log_loss
 from mini_tabpfn.models.network import Network
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
@@ -29,7 +28,6 @@ from mini_tabpfn.tables.schema import StrayTextWarning
 
 LEAST_ROWS = 6
 FLOOR = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
-LEAST_PROBABILITY = 1e-4
 SHIPPED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 INDEX, RECORDED = "index.csv", "baselines.csv"
@@ -65,10 +63,11 @@ class RealTable:
             predicted = estimator.predict_proba(x) if self.classify else estimator.predict(x)
         if not self.classify:
             return float(np.sqrt(np.mean((predicted - y) ** 2)) / (y.std() or math.nan))
-        is_class = y[:, None] == estimator.classes_
         if len(estimator.classes_) == 2:
-            return 1 - auc(is_class[:, 1].astype(int), predicted)
-        return float(-np.log((predicted * is_class).sum(1).clip(LEAST_PROBABILITY)).mean())
+            return 1 - auc((y == estimator.classes_[1]).astype(int), predicted)
+        # A class that training never saw has the place -1, which picks the zeros added here.
+        places = pd.Index(estimator.classes_).get_indexer(y)
+        return log_loss(places, np.pad(predicted, [(0, 0), (0, 1)]), LEAST_PROBABILITY)
 
     def score(self, make: Maker, splits: int, max_rows: int) -> dict[str, Any]:
         """The mean over splits of the error, and of the seconds to fit and predict."""
@@ -136,9 +135,7 @@ def error_ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
 
 
 def network_maker(network: Network, **settings: Any) -> Maker:
-    return lambda classify: (MiniTabPFNClassifier if classify else MiniTabPFNRegressor)(
-        network, **settings
-    )
+    return partial(make_model, "mini_tabpfn", checkpoint=network, **settings)
 
 
 class RealMonitor:
