@@ -33,11 +33,9 @@ class Guide:
 
         self.n_classes = None
         if classify:
-            y_N = (
-                np.argsort(-np.bincount(y_N), kind="stable")
-                .argsort()[y_N]
-                .clip(max=MAX_CLASSES - 1)
-            )
+            if y_N.max() >= MAX_CLASSES:
+                rank_K = np.argsort(-np.bincount(y_N), kind="stable").argsort()
+                y_N = rank_K[y_N].clip(max=MAX_CLASSES - 1)
             self.n_classes = int(y_N.max()) + 1
         estimator = ClassicalClassifier if classify else ClassicalRegressor
         fold_N = rng.permutation(len(y_N)) % FOLDS
