@@ -31,7 +31,7 @@ LINES = {"catboost": "CatBoost", "random_forest": "random forest", "lightgbm": "
 LONG_RUN = "train.validate_every=1000 train.validation_tasks=192"
 CURVE = [  # model, minutes on 2 cores, seeds, settings
     ("ridge", 1, 3, "train.minutes=1"),
-    ("ridge", 5, 3, ""),
+    ("ridge", 4, 3, ""),
     ("ridge", 30, 1, f"train.minutes=30 {LONG_RUN}"),
     ("plain", 1, 1, "train.minutes=1"),
     ("plain", 30, 1, f"train.minutes=30 {LONG_RUN}"),

@@ -4,6 +4,9 @@ Their outputs start at zero, so an untrained network is a plain statistical proc
 pretraining adds can be measured against it.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
@@ -32,6 +35,16 @@ def stack(values: list[Tensor]) -> Tensor:
 def soft_clip(values: Tensor, limit: float) -> Tensor:
     """Unchanged near zero and never past the limit. Unlike a clamp, it keeps a gradient."""
     return limit * (values / limit).tanh()
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    """Suspends mixed precision, where it is on."""
+    device = like.device.type
+    return (
+        torch.autocast(device, enabled=False)
+        if torch.is_autocast_enabled(device)
+        else nullcontext()
+    )
 
 
 class Mixer(nn.Module):

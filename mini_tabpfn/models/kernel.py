@@ -18,6 +18,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mini_tabpfn.models.blocks import full_precision
+
 TERMS = 2
 RESCUE = 0.01  # of the diagonal, added to a matrix that rounding has left without a factor
 
@@ -48,7 +50,7 @@ class Embedding:
 
 
 def squared_distances(a_ND: Tensor, b_CD: Tensor, b_squares_C: Tensor) -> Tensor:
-    with torch.autocast(a_ND.device.type, enabled=False):  # bfloat16 would lose the near rows
+    with full_precision(a_ND):  # bfloat16 would lose the near rows
         products_NC = (-2 * a_ND) @ b_CD.mT
     return products_NC.add_(a_ND.square().sum(-1)[..., None]).add_(b_squares_C[..., None, :])
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.models.attention_layer import AttentionLayer
+from mini_tabpfn.models.blocks import full_precision
 from mini_tabpfn.models.cells import CellEncoder
 from mini_tabpfn.models.column_layer import ColumnLayer
 from mini_tabpfn.models.columns import ColumnEmbedding
@@ -122,7 +123,7 @@ class Network(nn.Module):
 def _precision(stage: nn.Module, x: Tensor) -> AbstractContextManager[Any]:
     """Under mixed precision, the ridge solves and the weights that they use stay in float32."""
     exact = isinstance(stage, RidgeLayer | ColumnEmbedding)
-    return torch.autocast(x.device.type, enabled=False) if exact else nullcontext()
+    return full_precision(x) if exact else nullcontext()
 
 
 def _layer(config: ModelConfig, index: int) -> Layer:

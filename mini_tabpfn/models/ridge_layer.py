@@ -6,7 +6,8 @@ Row tokens add coordinates of their own, set each row's height and noise, and ma
 that is how least squares comes to act like a robust or a logistic likelihood.
 
 Shape letters: B episodes, T terms, C context rows, N rows, D cell features, K outputs,
-M metrics, S settings, H heights (the terms', then the noise's), P columns, Z scores of a cell.
+M metrics, S settings, H heights (the terms', then the noise's), P columns, Z scores of a cell,
+E coordinates of any kind.
 """
 
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from mini_tabpfn.models.rows import Rows, RowUpdate, Trust, spread_of
 from mini_tabpfn.models.targets import Targets
 
 HEIGHTS = TERMS + 1
+COORDINATES = 2  # that a row's token adds for each output, beside its estimate
 NOISE_FLOOR = 1e-4  # of a row's own variance; it keeps a float32 factorisation from failing
 FLOOR_ROWS = 600  # past it the floor grows, as the matrix's largest eigenvalue and its rounding do
 # A solution this large magnifies float32 rounding in a query's kernel, so predictions use float64.
@@ -41,7 +43,7 @@ class Choice:
     """The kernel that was chosen for one table."""
 
     roots_BMD: Tensor  # square roots of the features' weights
-    guess_BT1: Tensor  # the same for the coordinates that the row stage adds
+    stretch_BT1E: Tensor  # each term's, followed by those of the coordinates that rows add
     doubt_B1H: Tensor  # how steeply each log height follows a row's doubt
     log_heights_B1H: Tensor
 
@@ -64,7 +66,7 @@ class RidgeLayer(nn.Module):
         width, read_rows = config.width, config.read_rows
         self.first, self.last, self.read_rows = first, last, read_rows
         self.choose = zero_linear(width, SETTINGS + TERMS + HEIGHTS)
-        self.coordinates = nn.Linear(width // 2, 2, bias=False)
+        self.coordinates = nn.Linear(width // 2, COORDINATES, bias=False)
         self.heights = zero_linear(width // 2, HEIGHTS)
         self.site = mlp(width // 2 + 4, width // 2, 2) if read_rows and not first else None
         self.revision = None if last else Revision(width, config.mix_columns)
@@ -143,9 +145,12 @@ class RidgeLayer(nn.Module):
 
         log_sizes_BM1 = torch.cat([log_scales_BT, curves_B1], -1)[..., None]
         guess_BT = guess_BT + constant(START_GUESS) - 2 * self.first
+        guess_BT1 = (2 * self.read_rows * guess_BT.sigmoid() * log_scales_BT.exp())[..., None]
+        guess_BTE = guess_BT1.expand(-1, -1, (1 + COORDINATES) * rows.estimate_BNK.shape[-1])
+        roots_BMD = (columns.log_weights_BPFM.flatten(1, 2).mT / 2 + log_sizes_BM1).exp()
         level = Choice(
-            roots_BMD=(columns.log_weights_BPFM.flatten(1, 2).mT / 2 + log_sizes_BM1).exp(),
-            guess_BT1=(2 * guess_BT.sigmoid() * log_scales_BT.exp())[..., None],
+            roots_BMD=roots_BMD,
+            stretch_BT1E=torch.cat([roots_BMD[:, :TERMS], guess_BTE], -1)[:, :, None],
             doubt_B1H=(doubt_BH + constant(START_DOUBT) / (1 + self.first))[:, None],
             log_heights_B1H=constant(0.0),
         )
@@ -164,12 +169,10 @@ class RidgeLayer(nn.Module):
         """Rows as the kernel sees them, and their noise. No label is used."""
         cells_BND = rows.cells_BNPF.flatten(2)
         learned_BNE = 0.3 * self.coordinates(normed(rows.tokens_BNKV)).flatten(2)
-        guess_BNE = torch.cat([rows.estimate_BNK, learned_BNE], -1) * self.read_rows
-        guess_BTE = choice.guess_BT1.expand(-1, -1, guess_BNE.shape[-1])
-        roots_BT1D = torch.cat([choice.roots_BMD[:, :TERMS], guess_BTE], -1)[:, :, None]
+        all_BNE = torch.cat([cells_BND, rows.estimate_BNK, learned_BNE], -1)
         log_heights_BNH = self._log_heights(choice, rows, targets)
         embedding = Embedding(
-            points_BTND=torch.cat([cells_BND, guess_BNE], -1)[:, None] * roots_BT1D,
+            points_BTND=all_BNE[:, None] * choice.stretch_BT1E,
             log_heights_BTN=log_heights_BNH[..., :TERMS].mT.contiguous(),
             curves_BND=cells_BND * choice.roots_BMD[:, TERMS:],
         )

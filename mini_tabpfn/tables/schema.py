@@ -179,9 +179,10 @@ def column_names(table: Table) -> list[str]:
 
 
 def raw_columns(table: Table) -> list[RawColumn]:
-    if isinstance(table, pd.DataFrame):
+    # Making a Series of each column takes longer than encoding a few rows does.
+    if isinstance(table, pd.DataFrame) and set(table.dtypes.tolist()) != {np.dtype(float)}:
         return [column for _, column in table.items()]
-    return list(table.T)
+    return list(np.asarray(table).T)
 
 
 def positions(wanted: Iterable[str | int] | None, names: Sequence[str]) -> set[int]:
