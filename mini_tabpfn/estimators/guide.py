@@ -13,7 +13,7 @@ import numpy as np
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
-FOLDS = 4
+FOLDS = 3
 SHARE = 0.5  # of the answer
 MAX_CLASSES = 10  # boosting grows a tree per class, so rarer classes are pooled
 LEAST_PROBABILITY = 1e-6
@@ -38,11 +38,14 @@ class Guide:
                 y_N = rank_K[y_N].clip(max=MAX_CLASSES - 1)
             self.n_classes = int(y_N.max()) + 1
         estimator = ClassicalClassifier if classify else ClassicalRegressor
+        # Several trees a round are slow, so they take fewer rounds of twice the step.
+        fewer = {"learning_rate": 0.2, "max_iter": max(50, len(y_N) // 300)}
+        settings = fewer if (self.n_classes or 0) > 2 else None
         fold_N = rng.permutation(len(y_N)) % FOLDS
         self.models = []
         estimates = []
         for fold in range(FOLDS):
-            model = estimator("gradient_boosting", None, nominal, int(rng.integers(2**31)))
+            model = estimator("gradient_boosting", settings, nominal, int(rng.integers(2**31)))
             self.models.append(model.fit(x_NP[fold_N != fold], y_N[fold_N != fold]))
             estimates.append(self._estimate(model, x_NP[fold_N == fold]))
         return np.concatenate(estimates)[fold_N.argsort(kind="stable").argsort()]
