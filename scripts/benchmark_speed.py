@@ -149,8 +149,9 @@ def reliability(model: Any, table: RealTable, test: np.ndarray) -> dict[str, flo
 
 def tables(data: Path, rows: int) -> Rows:
     """One split of each table: the median time to fit and predict, and mean calibration."""
+    makers: dict[str, Maker] = {"mini_tabpfn": ours, "catboost": CatBoost}
     real = load_tables(data)
-    for name, make in {"mini_tabpfn": ours, "catboost": CatBoost}.items():
+    for name, make in makers.items():
         times, scores = [], []
         for table in real:
             model, (train, test) = make(table.classify), next(table.splits(1, rows))

@@ -57,7 +57,7 @@ class Guide:
         """`inputs_QP` ends in this guide's columns. Pooled classes cannot be told apart again."""
         if own_QK.shape[1] != self.n_classes:
             return own_QK
-        logs_QK = inputs_QP[:, -self.n_classes :]
+        logs_QK = inputs_QP[:, -own_QK.shape[1] :]
         if self.n_classes == 2:
             logs_QK = np.pad(inputs_QP[:, -1:], [(0, 0), (1, 0)])
         shares_QK = np.exp(logs_QK)
