@@ -140,7 +140,7 @@ def fitted(
     if len(ensemble.columns) < schema.used.sum():
         report.note(f"The network sees only the {len(ensemble.columns)} most telling columns.")
     if ensemble.guide:
-        report.note("On so large a table, the network also sees gradient boosting's estimates.")
+        report.note("On so large a table, the answers lean on gradient boosting's estimates.")
     return Answerer.of_ensemble(
         ensemble, None if classes is None else classes.to_numpy(), config.interval
     )
