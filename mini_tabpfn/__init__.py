@@ -8,8 +8,8 @@ from importlib import import_module
 _MODULE_OF = {
     "MiniTabPFNClassifier": "mini_tabpfn.estimators.pfn",
     "MiniTabPFNRegressor": "mini_tabpfn.estimators.pfn",
-    "TabNetClassifier": "mini_tabpfn.estimators.tabnet",
-    "TabNetRegressor": "mini_tabpfn.estimators.tabnet",
+    "TabNetClassifier": "mini_tabpfn.tabnet.estimators",
+    "TabNetRegressor": "mini_tabpfn.tabnet.estimators",
 }
 __all__ = list(_MODULE_OF)
 

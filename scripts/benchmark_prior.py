@@ -15,7 +15,7 @@ from tabicl.prior import PriorDataset
 from threadpoolctl import threadpool_limits
 
 from mini_tabpfn.cli.compose import Composer
-from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.reporting.text import show_table
 

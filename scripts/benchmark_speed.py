@@ -23,11 +23,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from mini_tabpfn.cli.provenance import peak_memory_mb
-from mini_tabpfn.evaluation.baselines import make_model
+from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.evaluation.metrics import calibration_error
 from mini_tabpfn.evaluation.real import Maker, RealTable, load_tables
 from mini_tabpfn.reporting.text import show_table
+from mini_tabpfn.run_folders.provenance import peak_memory_mb
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 USUAL_ROWS, USUAL_COLUMNS, USUAL_CLASSES, ALL_ROWS = 1000, 20, 10, 10**9

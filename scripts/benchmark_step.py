@@ -16,8 +16,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from mini_tabpfn.cli.main import main as mtp
-from mini_tabpfn.cli.run_folder import latest_training_run
-from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.run_folders.folder import latest_training_run
 from mini_tabpfn.training.checkpoint import load_checkpoint
 from mini_tabpfn.training.config import TrainConfig
 from mini_tabpfn.training.losses import objective

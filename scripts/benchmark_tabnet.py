@@ -15,11 +15,11 @@ import pandas as pd
 import torch
 from sklearn.datasets import load_breast_cancer, load_digits, make_friedman1
 
-from mini_tabpfn.estimators.tabnet import TabNetClassifier, TabNetRegressor
-from mini_tabpfn.evaluation.comparison import score
-from mini_tabpfn.models.tabnet.config import TabNetConfig
-from mini_tabpfn.models.tabnet.fitting import FINE_TUNING
+from mini_tabpfn.evaluation.selection.comparison import score
 from mini_tabpfn.reporting.text import show_table
+from mini_tabpfn.tabnet.config import TabNetConfig
+from mini_tabpfn.tabnet.estimators import TabNetClassifier, TabNetRegressor
+from mini_tabpfn.tabnet.fitting import FINE_TUNING
 
 # Rows, columns, batch size and epochs. The network is pytorch-tabnet's default.
 SIZES = [(1024, 20, 128, 25), (32_768, 50, 1024, 5)]

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from mini_tabpfn.cli.run_folder import Run
+from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.training.checkpoint import BUNDLED, load_checkpoint
 
 LOCAL_KEYS = ("overrides", "checkpoint", "parent_run")  # paths, of no use on another machine

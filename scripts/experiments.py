@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mini_tabpfn.cli.main import main as mtp
-from mini_tabpfn.cli.run_folder import list_runs
-from mini_tabpfn.cli.selection import latest_sweep
+from mini_tabpfn.run_folders.folder import list_runs
+from mini_tabpfn.run_folders.selection import latest_sweep
 
 ROOT = Path(__file__).parents[1]
 

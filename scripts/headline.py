@@ -15,14 +15,14 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.cli.main import main as mtp
-from mini_tabpfn.cli.run_folder import list_runs
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation import real
 from mini_tabpfn.evaluation.metrics import estimate
-from mini_tabpfn.evaluation.scores import draw_tasks, score_network
-from mini_tabpfn.models.network import Network
+from mini_tabpfn.evaluation.synthetic.scores import draw_tasks, score_network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.reporting.markdown import markdown_table
 from mini_tabpfn.reporting.plots import GREY, panels
+from mini_tabpfn.run_folders.folder import list_runs
 from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -68,7 +68,7 @@ class Study:
             mtp(["train", *settings.split(), f"runs_dir={folder}"])
         return load_checkpoint(list_runs(folder)[-1].path)
 
-    def ratios(self, name: str, network: Network, **settings: Any) -> pd.DataFrame:
+    def ratios(self, name: str, network: InContextModel, **settings: Any) -> pd.DataFrame:
         """Error ratios [tables, models], of the network ("scored") and the recorded baselines."""
         file = self.runs_dir / f"{name}.csv"
         if not file.exists():

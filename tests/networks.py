@@ -4,8 +4,8 @@ import torch
 from yaml import safe_load
 
 from mini_tabpfn.data.episode import Episode, collate, kind_of
+from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.config import ModelConfig
-from mini_tabpfn.models.network import build_network
 from mini_tabpfn.models.predictions import ClassPrediction
 from mini_tabpfn.paths import CONFIGS
 

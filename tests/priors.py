@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from mini_tabpfn.cli.compose import Composer
-from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 
 

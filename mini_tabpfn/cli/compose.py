@@ -30,10 +30,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_dump
 
-from mini_tabpfn.cli.run_folder import plain
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
+from mini_tabpfn.run_folders.folder import plain
 
 
 class Composer:

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from mini_tabpfn.cli.compose import Composer, as_yaml, dotted_keys
-from mini_tabpfn.cli.run_folder import plain
+from mini_tabpfn.run_folders.folder import plain
 
 
 def groups(composer: Composer, parent: str = "") -> Iterator[tuple[str, list[str]]]:

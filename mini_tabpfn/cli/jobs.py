@@ -21,9 +21,9 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from mini_tabpfn.cli.compose import Composer, command_module
-from mini_tabpfn.cli.run_folder import RunFolder, list_runs
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder, list_runs
 from mini_tabpfn.training.config import available_cores
 
 

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.run_folder import RunFolder, latest_training_run
 from mini_tabpfn.cli.schema import CommandConfig
-from mini_tabpfn.cli.selection import select_runs
-from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder, latest_training_run
+from mini_tabpfn.run_folders.selection import select_runs
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mini_tabpfn.evaluation.heldout import Contest, Entrant
+    from mini_tabpfn.evaluation.synthetic.heldout import EvaluatedRun, Evaluation
 
 MAX_TASKS = 10_000
 
@@ -39,7 +39,7 @@ class RunsConfig(CommandConfig):
     baselines: list[str]
 
     def __post_init__(self) -> None:
-        from mini_tabpfn.evaluation.baselines import BASELINES, check_models
+        from mini_tabpfn.estimators.catalogue import BASELINES, check_models
 
         check_models(self.baselines, BASELINES)
         if self.checkpoint not in ("best", "last"):
@@ -73,15 +73,15 @@ def chosen_checkpoints(config: RunsConfig) -> dict[str, Path]:
     return {str(run.path): find_checkpoint(run.path, f"{config.checkpoint}.pt") for run in runs}
 
 
-def load_entrants(files: dict[str, Path], folder: RunFolder) -> list[Entrant]:
-    from mini_tabpfn.evaluation.heldout import enter
+def load_entrants(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
+    from mini_tabpfn.evaluation.synthetic.heldout import enter
     from mini_tabpfn.training.checkpoint import load_checkpoint
 
     loaded = {run: load_checkpoint(file) for run, file in files.items()}
     # A repeat with the same seeds is the same network, and must not pass for another seed.
     distinct = {str((c.config, c.prior_version, c.step)): (run, c) for run, c in loaded.items()}
     for number, file in enumerate(files.values(), 1):
-        folder.hold(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
+        folder.copy_checkpoint(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
     if len(files) == 1:
         ((run, checkpoint),) = loaded.items()
         folder.record(parent_run=run, prior_version=checkpoint.prior_version)
@@ -89,15 +89,15 @@ def load_entrants(files: dict[str, Path], folder: RunFolder) -> list[Entrant]:
 
 
 def contest_of(
-    entrants: Sequence[Entrant],
+    entrants: Sequence[EvaluatedRun],
     baselines: Sequence[str],
     n_tasks: int,
     seeds: Seeds,
     folder: RunFolder,
-) -> Contest:
+) -> Evaluation:
     """A contest that writes each task set's scores to metrics.csv as they come."""
-    from mini_tabpfn.evaluation.heldout import Contest
-    from mini_tabpfn.evaluation.scores import TaskSet
+    from mini_tabpfn.evaluation.synthetic.heldout import Evaluation
+    from mini_tabpfn.evaluation.synthetic.scores import TaskSet
     from mini_tabpfn.reporting.text import say
 
     def log(tasks: TaskSet, scores: pd.DataFrame) -> None:
@@ -111,4 +111,4 @@ def contest_of(
         )
         say(f"Scored {len(tasks.task_ids)} tasks: {tasks.name}")
 
-    return Contest(entrants, baselines, n_tasks, seeds, log)
+    return Evaluation(entrants, baselines, n_tasks, seeds, log)

@@ -14,14 +14,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from mini_tabpfn.data.episode import Context
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import partition
 from mini_tabpfn.estimators.guide import Guide
 from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
 from mini_tabpfn.estimators.views import View, automatic_members
-from mini_tabpfn.models.cells import FEATURES
-from mini_tabpfn.models.network import Context, Network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture
+from mini_tabpfn.models.ridge.cells import FEATURES
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Schema, Table
 from mini_tabpfn.training.device import choose_device
@@ -31,7 +32,7 @@ WHOLE_COLUMNS, LEAF_COLUMNS = 500, 100  # the most that one context is shown
 DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
 BLOCK_ROWS, BLOCK_CELLS = 8_192, 2**24
 DECODE_CELLS = 2**20
-LEAST_SCALE = 1e-6  # of a mixture component, as a share of the target's range
+MIN_SCALE = 1e-6  # of a mixture component, as a share of the target's range
 
 Place = tuple[int, int]  # a member, and a leaf of its partition
 
@@ -52,7 +53,7 @@ class Ensemble:
 
     def __init__(
         self,
-        network: Network,
+        network: InContextModel,
         schema: Schema,
         x_NP: Floats,
         y_N: np.ndarray,
@@ -105,11 +106,11 @@ class Ensemble:
         x_QP = x_QP[:, self.columns]
         return np.hstack([x_QP, self.guide.transform(x_QP)]) if self.guide else x_QP
 
-    def _start(self, network: Network, device: torch.device, dtype: torch.dtype) -> None:
+    def _start(self, network: InContextModel, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype, weight = device, dtype, next(network.parameters())
         ready = (weight.device, weight.dtype) == (device, dtype)
         self.network = network if ready else copy.deepcopy(network).to(device, dtype)
-        self.contexts: dict[Place, Context] = {}
+        self.contexts: dict[Place, Any] = {}
         self.cached_bytes = 0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -174,9 +175,9 @@ class Ensemble:
         x_QP = self._inputs(x_QP)
         for (number, _), queries, prediction in self._predictions(x_QP):
             assert isinstance(prediction, Mixture)
-            centre, unit = prediction.centre_B1.double(), prediction.unit_B1.double()
+            centre, unit = prediction.loc_B1.double(), prediction.scale_B1.double()
             means_BQM = centre + unit * prediction.means_BQM.double()
-            part = [prediction.log_weights_BQM, means_BQM, unit * prediction.scales_BQM.double()]
+            part = [prediction.log_weights_BQM, means_BQM, unit * prediction.stds_BQM.double()]
             if number not in parts:
                 parts[number] = torch.empty(3, len(x_QP), means_BQM.shape[-1], dtype=torch.float64)
             parts[number][:, queries] = torch.cat(part).cpu()
@@ -184,13 +185,13 @@ class Ensemble:
             slices = np.array_split(np.sort(self.y_N), min(len(self.y_N), 20))
             moments = [(np.log(len(values)), values.mean(), values.std()) for values in slices]
             parts[0] = torch.tensor(moments).T[:, None].expand(-1, len(x_QP), -1)
-        logits_BQM, means_BQM, scales_BQM = torch.cat(list(parts.values()), -1).split(1)
+        logits_BQM, means_BQM, stds_BQM = torch.cat(list(parts.values()), -1).split(1)
         if self.guide:
             own_Q = (logits_BQM.softmax(-1) * means_BQM).sum(-1)[0].numpy()
             means_BQM = means_BQM + torch.tensor(self.guide.shift_of_mean(own_Q, x_QP))[:, None]
-        centre_B1, unit_B1 = torch.tensor([[[self.centre]], [[self.unit]]], dtype=torch.float64)
-        scales_BQM = scales_BQM.clamp(min=LEAST_SCALE)
-        return Mixture(logits_BQM.log_softmax(-1), means_BQM, scales_BQM, centre_B1, unit_B1)
+        loc_B1, scale_B1 = torch.tensor([[[self.centre]], [[self.unit]]], dtype=torch.float64)
+        stds_BQM = stds_BQM.clamp(min=MIN_SCALE)
+        return Mixture(logits_BQM.log_softmax(-1), means_BQM, stds_BQM, loc_B1, scale_B1)
 
     @torch.inference_mode()
     def embeddings(self, table: Table) -> Floats:
@@ -231,7 +232,7 @@ class Ensemble:
     def _is_pure(self, place: Place) -> bool:
         return self.n_classes is not None and np.ptp(self.y_N[self.rows[place]]) == 0
 
-    def _context(self, place: Place) -> Context:
+    def _context(self, place: Place) -> Any:
         if place in self.contexts:
             return self.contexts[place]
         context = self._encode(self.members[place[0]].view, self.rows[place])
@@ -241,13 +242,13 @@ class Ensemble:
         return context
 
     @torch.inference_mode()
-    def _encode(self, view: View, rows: np.ndarray) -> Context:
+    def _encode(self, view: View, rows: np.ndarray) -> Any:
         y_C, n_classes = self.y_N[rows], None
         if self.n_classes is not None:
             classes, y_C = np.unique(y_C, return_inverse=True)
             n_classes = len(classes)
         x_BCP, nominal_BP = self._batch(view(self.x_NP[rows])), self._batch(view.nominal)
-        return self.network.encode(x_BCP, self._batch(y_C), n_classes=n_classes, nominal=nominal_BP)
+        return self.network.encode(Context(x_BCP, self._batch(y_C), nominal_BP, n_classes))
 
     def _batch(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, device=self.device)[None]

@@ -16,7 +16,7 @@ from mini_tabpfn.tables.schema import Flags
 FOLDS = 3
 SHARE = 0.5  # of the answer
 MAX_CLASSES = 10  # boosting grows a tree per class, so rarer classes are pooled
-LEAST_PROBABILITY = 1e-6
+MIN_PROBABILITY = 1e-6
 
 
 class Guide:
@@ -71,5 +71,5 @@ class Guide:
             return model.predict(x_NP)[:, None]
         logs_NK = np.zeros((len(x_NP), self.n_classes))  # a fold may lack a class
         logs_NK[:, model.classes_] = model.predict_proba(x_NP)
-        logs_NK = np.log(logs_NK.clip(LEAST_PROBABILITY))
+        logs_NK = np.log(logs_NK.clip(MIN_PROBABILITY))
         return logs_NK[:, 1:] - logs_NK[:, :1] if self.n_classes == 2 else logs_NK

@@ -19,18 +19,18 @@ from mini_tabpfn.estimators.inputs import (
     check_targets,
     random_generator,
 )
-from mini_tabpfn.models.network import Network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import Mixture
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
 
-LEAST_PROBABILITY = 1e-9
+MIN_PROBABILITY = 1e-9
 
 
 class _MiniTabPFN(TableEstimator):
     def __init__(
         self,
-        checkpoint: str | Path | Network | None = None,
+        checkpoint: str | Path | InContextModel | None = None,
         n_estimators: int | str = "auto",
         device: str = "auto",
         random_state: int | np.random.RandomState | None = 0,
@@ -44,7 +44,7 @@ class _MiniTabPFN(TableEstimator):
 
     def _fit_ensemble(self, x: Floats, y: np.ndarray, n_classes: int | None) -> Self:
         network = self.checkpoint
-        if not isinstance(network, Network):
+        if not isinstance(network, InContextModel):
             file = find_checkpoint(network).resolve()
             stamp = file.stat().st_mtime_ns, file.stat().st_size
             network = _cached_network(file, stamp, double=len(y) <= DOUBLE_ROWS)
@@ -116,7 +116,7 @@ class MiniTabPFNClassifier(ClassifierMixin, _MiniTabPFN):
 
     def _loss(self, x: Floats, truth: np.ndarray) -> float:
         of_truth = (self.ensemble_.probabilities_of(x) * (truth[:, None] == self.classes_)).sum(1)
-        return float(-np.log(of_truth.clip(LEAST_PROBABILITY)).mean())
+        return float(-np.log(of_truth.clip(MIN_PROBABILITY)).mean())
 
 
 class MiniTabPFNRegressor(RegressorMixin, _MiniTabPFN):
@@ -149,7 +149,7 @@ class MiniTabPFNRegressor(RegressorMixin, _MiniTabPFN):
 
 
 @lru_cache(maxsize=4)
-def _cached_network(file: Path, stamp: tuple[int, int], double: bool) -> Network:
+def _cached_network(file: Path, stamp: tuple[int, int], double: bool) -> InContextModel:
     """Loading, and even a copy in float64, take longer than a small fit. A changed file is new."""
     network = load_network(file)
     return network.double() if double else network

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 CALIBRATION_BINS = 10
 SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
-LEAST_PROBABILITY = 1e-4  # on real tables, so that one row of an unseen class cannot decide
+MIN_PROBABILITY = 1e-4  # on real tables, so that one row of an unseen class cannot decide
 
 
 def classification_metrics(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> dict[str, float]:

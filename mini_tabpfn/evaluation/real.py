@@ -19,14 +19,14 @@ import pandas as pd
 from sklearn import datasets
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.evaluation.baselines import make_model
-from mini_tabpfn.evaluation.metrics import LEAST_PROBABILITY, auc, log_loss
-from mini_tabpfn.models.network import Network
+from mini_tabpfn.estimators.catalogue import make_model
+from mini_tabpfn.evaluation.metrics import MIN_PROBABILITY, auc, log_loss
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import StrayTextWarning
 
-LEAST_ROWS = 6
+MIN_ROWS = 6
 FLOOR = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
 SHIPPED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
@@ -67,7 +67,7 @@ class RealTable:
             return 1 - auc((y == estimator.classes_[1]).astype(int), predicted)
         # A class that training never saw has the place -1, which picks the zeros added here.
         places = pd.Index(estimator.classes_).get_indexer(y)
-        return log_loss(places, np.pad(predicted, [(0, 0), (0, 1)]), LEAST_PROBABILITY)
+        return log_loss(places, np.pad(predicted, [(0, 0), (0, 1)]), MIN_PROBABILITY)
 
     def score(self, make: Maker, splits: int, max_rows: int) -> dict[str, Any]:
         """The mean over splits of the error, and of the seconds to fit and predict."""
@@ -105,8 +105,8 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
         if name not in files:
             raise UserError(f"{data / INDEX} lists {name!r}, which has no file; add it or its file")
         table = Reader(ReadOptions(gaps=GAPS)).labelled(files[name], target, kind)
-        if len(table.y) < LEAST_ROWS or table.y.nunique() < 2:
-            raise UserError(f"{files[name]} needs {LEAST_ROWS} rows, and targets that differ")
+        if len(table.y) < MIN_ROWS or table.y.nunique() < 2:
+            raise UserError(f"{files[name]} needs {MIN_ROWS} rows, and targets that differ")
         tables.append(RealTable(name, table.x, table.y.to_numpy(), table.classify))
     return tables
 
@@ -134,7 +134,7 @@ def error_ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
     return errors.div(errors[reference], axis=0)
 
 
-def network_maker(network: Network, **settings: Any) -> Maker:
+def network_maker(network: InContextModel, **settings: Any) -> Maker:
     return partial(make_model, "mini_tabpfn", checkpoint=network, **settings)
 
 
@@ -147,7 +147,7 @@ class RealMonitor:
         self.tables = load_tables(None if data == "sklearn" else Path(data).expanduser())
         self.reference = self._errors(partial(make_model, "gradient_boosting"))
 
-    def __call__(self, network: Network) -> dict[str, float]:
+    def __call__(self, network: InContextModel) -> dict[str, float]:
         device = str(next(network.parameters()).device)
         errors = self._errors(network_maker(network, n_estimators=1, device=device))
         return {"real_error_ratio": float(np.exp(np.nanmean(np.log(errors / self.reference))))}

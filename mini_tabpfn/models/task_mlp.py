@@ -21,7 +21,7 @@ FOLDS = 4
 MAX_STEPS = 5000
 STEPS_PER_CHECK = 10
 MAX_CHECKED_ROWS = 1024
-LEAST_GAIN = 1e-3
+MIN_GAIN = 1e-3
 
 Shapes = list[tuple[int, int]]
 
@@ -93,7 +93,7 @@ def fit_task_mlps(
             _adamw(state_4MD, gradient_MD, step, learning_rate, weight_decay)
         held_MR = checked_R < held_M1
         loss_M = (losses(state_4MD[1], mlps_M1, checked_R) * held_MR).sum(1) / held_MR.sum(1)
-        better_M = loss_M < best_loss_M[active_M] - LEAST_GAIN
+        better_M = loss_M < best_loss_M[active_M] - MIN_GAIN
         improved = active_M[better_M]
         best_MD[improved], best_loss_M[improved] = state_4MD[1, better_M], loss_M[better_M]
         best_step_M[improved] = last_step

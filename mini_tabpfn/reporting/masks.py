@@ -11,13 +11,13 @@ from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.text import as_text
 
 if TYPE_CHECKING:
-    from mini_tabpfn.estimators.tabnet_explanation import Explanation
+    from mini_tabpfn.tabnet.explanation import Explanation
 
-MOST_ROWS, MOST_COLUMNS = 50, 20
+MAX_ROWS, MAX_COLUMNS = 50, 20
 
 
 def add_masks(report: Report, explanation: Explanation) -> None:
-    top = np.argsort(-explanation.importances.mean(0), kind="stable")[:MOST_COLUMNS]
+    top = np.argsort(-explanation.importances.mean(0), kind="stable")[:MAX_COLUMNS]
     names = [as_text(explanation.columns[j])[:30] for j in top]
     maps = {f"Step {n}": mask for n, mask in enumerate(explanation.masks.swapaxes(0, 1), 1)}
     heaviest = [explanation.columns[mask.mean(0).argmax()] for mask in maps.values()]
@@ -33,10 +33,10 @@ def add_masks(report: Report, explanation: Explanation) -> None:
     for note in explanation.notes():
         report.text(note)
     maps["All steps, weighted"] = explanation.importances
-    darkest = explanation.masks[:MOST_ROWS].max()
+    darkest = explanation.masks[:MAX_ROWS].max()
     with report.plot("masks", len(maps), len(maps), (2.8, 1.4 + 0.2 * len(top))) as panels:
         for axes, (title, values) in zip(panels, maps.items(), strict=True):
-            cells = values[:MOST_ROWS, top].T
+            cells = values[:MAX_ROWS, top].T
             image = axes.imshow(cells, cmap="Blues", aspect="auto", vmin=0, vmax=darkest)
             axes.set_yticks(range(len(top)), names if axes is panels[0] else [""] * len(top))
             axes.set(title=title, xlabel="validation row")

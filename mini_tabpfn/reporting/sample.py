@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import rankdata
 
-from mini_tabpfn.data.components import FREELY_COMBINED, bind_axes
-from mini_tabpfn.data.config import PriorConfig
-from mini_tabpfn.data.draw import Array
 from mini_tabpfn.data.episode import Episode
-from mini_tabpfn.data.prior import Task
+from mini_tabpfn.data.scm.components import FREELY_COMBINED, bind_axes
+from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.scm.draw import Array
+from mini_tabpfn.data.scm.sampler import Task
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
 

@@ -15,7 +15,7 @@ SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 FORMULA = re.compile(r"\s*(=|@|[-+](?![\d.,\s]*([eE][-+]?\d+)?%?$))|[\t\r]")
 
 
-def inert(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
@@ -37,9 +37,9 @@ def write_table(chunks: "Iterable[pd.DataFrame]", path: Path) -> None:
     for number, chunk in enumerate(chunks):
         for place, (_, column) in enumerate(chunk.items()):
             if column.dtype.kind == "O":
-                safe = pd.Series(map(inert, column.tolist()), column.index, dtype=object)
+                safe = pd.Series(map(escape_formula, column.tolist()), column.index, dtype=object)
                 chunk.isetitem(place, safe)
-        chunk.rename(columns=inert).to_csv(
+        chunk.rename(columns=escape_formula).to_csv(
             path,
             sep="\t" if ".tsv" in suffix_of(path) else ",",
             index=False,

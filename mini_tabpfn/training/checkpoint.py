@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from mini_tabpfn.data.config import PriorConfig
+from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.config import ModelConfig
-from mini_tabpfn.models.network import Network, build_network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.paths import PACKAGE
 
 FORMAT_VERSION = 1
@@ -55,11 +56,11 @@ class Checkpoint:
                 f"the checkpoint's {name} settings do not fit this version; train it again"
             ) from error
 
-    def untrained_network(self) -> Network:
+    def untrained_network(self) -> InContextModel:
         """The network of step 0."""
         return build_network(self.model, self.seeds.of("model")).eval()
 
-    def network(self) -> Network:
+    def network(self) -> InContextModel:
         network = self.untrained_network()
         try:
             network.load_state_dict(self.weights)
@@ -106,5 +107,5 @@ def load_checkpoint(path: str | Path | None = None) -> Checkpoint:
     )
 
 
-def load_network(path: str | Path | None = None) -> Network:
+def load_network(path: str | Path | None = None) -> InContextModel:
     return load_checkpoint(path).network()

@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import dataclass, field
 
-from mini_tabpfn.data.config import PriorConfig
+from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.config import ModelConfig

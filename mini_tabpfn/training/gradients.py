@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from mini_tabpfn.data.episode import Batch
-from mini_tabpfn.models.network import Network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.training.losses import objective, task_losses
 from mini_tabpfn.training.tasks import Shard
 
@@ -25,7 +25,7 @@ from mini_tabpfn.training.tasks import Shard
 class Objective(nn.Module):
     """The objective and the reported loss, each summed over the tasks of some batches."""
 
-    def __init__(self, network: Network, device: torch.device, precision: str) -> None:
+    def __init__(self, network: InContextModel, device: torch.device, precision: str) -> None:
         super().__init__()
         self.network, self.device, self.mixed = network, device, precision == "bfloat16"
 

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from mini_tabpfn.data.episode import Batch
-from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.training.config import TrainConfig
 
 Shard = list[Batch]

@@ -16,10 +16,11 @@ from typing import Any
 
 import torch
 
-from mini_tabpfn.data.config import PRIOR_VERSION
-from mini_tabpfn.data.prior import Prior
+from mini_tabpfn.data.scm.config import PRIOR_VERSION
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.models.network import Network, build_network
+from mini_tabpfn.models.build import build_network
+from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.training import gradients, schedule
 from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
@@ -27,7 +28,7 @@ from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
 from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
 
-Monitor = Callable[[Network], dict[str, float]]
+Monitor = Callable[[InContextModel], dict[str, float]]
 
 MAX_SKIPPED_IN_A_ROW = 10
 SAVE_EVERY_SECONDS = 60

@@ -5,10 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.run_folder import RunFolder, sha256
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.evaluation.baselines import CANDIDATES, check_models, make_model
+from mini_tabpfn.estimators.catalogue import CANDIDATES, check_models, make_model
+from mini_tabpfn.run_folders.folder import RunFolder, sha256
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 
 if TYPE_CHECKING:
@@ -79,9 +79,9 @@ class Config(CommandConfig):
 
 
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.evaluation import comparison
     from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
-    from mini_tabpfn.reporting.comparison import ComparisonReport
+    from mini_tabpfn.evaluation.selection import comparison
+    from mini_tabpfn.reporting.compare import ComparisonReport
     from mini_tabpfn.tables.schema import Schema, refusing_stray_text
 
     checkpoint = None
@@ -91,7 +91,7 @@ def run(config: Config, folder: RunFolder) -> None:
         folder.record(
             prior_version=load_checkpoint(config.run).prior_version, parent_run=config.run
         )
-        checkpoint = folder.hold(find_checkpoint(config.run))
+        checkpoint = folder.copy_checkpoint(find_checkpoint(config.run))
     with refusing_stray_text():
         (train, validation, test), notes = split(config, folder) if config.data else read(config)
         schema = Schema.fit(train.x, config.categorical)
@@ -149,7 +149,7 @@ def split(config: Config, folder: RunFolder) -> tuple[list["Labelled"], list[str
     """The three parts of `data`, and sentences on how they were made."""
     import pandas as pd
 
-    from mini_tabpfn.evaluation import splitting
+    from mini_tabpfn.evaluation.selection import splitting
     from mini_tabpfn.tables.reading import Reader
 
     assert config.data
@@ -186,7 +186,7 @@ def read(config: Config) -> tuple[list["Labelled"], list[str]]:
     import numpy as np
     import pandas as pd
 
-    from mini_tabpfn.evaluation.splitting import copy_ids
+    from mini_tabpfn.evaluation.selection.splitting import copy_ids
     from mini_tabpfn.tables.reading import Reader
     from mini_tabpfn.tables.schema import Schema
 

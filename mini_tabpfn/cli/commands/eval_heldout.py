@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from mini_tabpfn.cli.run_folder import RunFolder
 from mini_tabpfn.cli.scoring import ScoringConfig, chosen_checkpoints, contest_of, load_entrants
+from mini_tabpfn.run_folders.folder import RunFolder
 
 
 @dataclass(kw_only=True)
@@ -22,7 +22,7 @@ class Config(ScoringConfig):
 
 def run(config: Config, folder: RunFolder) -> None:
     entrants = load_entrants(chosen_checkpoints(config), folder)
-    from mini_tabpfn.reporting.heldout import write_heldout_report
+    from mini_tabpfn.reporting.eval_heldout import write_heldout_report
 
     contest = contest_of(entrants, config.baselines, config.n_tasks, config.seed, folder)
     write_heldout_report(folder.path, entrants, contest.heldout(), contest.pools())

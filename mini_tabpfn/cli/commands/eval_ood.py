@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from mini_tabpfn.cli.run_folder import RunFolder
 from mini_tabpfn.cli.scoring import ScoringConfig, chosen_checkpoints, contest_of, load_entrants
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder
 
 
 @dataclass(kw_only=True)
@@ -30,8 +30,8 @@ class Config(ScoringConfig):
 
 def run(config: Config, folder: RunFolder) -> None:
     entrants = load_entrants(chosen_checkpoints(config), folder)
-    from mini_tabpfn.evaluation.ood import make_shifts
-    from mini_tabpfn.reporting.ood import write_ood_report
+    from mini_tabpfn.evaluation.synthetic.ood import make_shifts
+    from mini_tabpfn.reporting.eval_ood import write_ood_report
 
     shifts = make_shifts(config.ood, entrants[0].checkpoint.prior)
     contest = contest_of(entrants, config.baselines, config.n_tasks, config.seed, folder)

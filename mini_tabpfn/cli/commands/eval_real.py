@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from mini_tabpfn.cli.run_folder import RunFolder
 from mini_tabpfn.cli.scoring import RunsConfig, chosen_checkpoints, load_entrants
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder
 
 SPLITS, MAX_ROWS = 3, 1000  # the protocol that a folder's recorded scores must have followed
 REFERENCES = ("catboost (recorded)", "gradient_boosting")
@@ -42,9 +42,9 @@ def run(config: Config, folder: RunFolder) -> None:
     entrants = load_entrants(chosen_checkpoints(config), folder)
     import pandas as pd
 
+    from mini_tabpfn.estimators.catalogue import make_model
     from mini_tabpfn.evaluation import real
-    from mini_tabpfn.evaluation.baselines import make_model
-    from mini_tabpfn.reporting.real import write_real_report
+    from mini_tabpfn.reporting.eval_real import write_real_report
     from mini_tabpfn.reporting.text import say
     from mini_tabpfn.training.device import choose_device
 

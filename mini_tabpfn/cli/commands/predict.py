@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.run_folder import Run, RunFolder, sha256
 from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import Run, RunFolder, sha256
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.writing import suffix_of, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mini_tabpfn.estimators.answers import Answerer
-    from mini_tabpfn.reporting.predictions import PredictionReport
+    from mini_tabpfn.estimators.predictor import Predictor
+    from mini_tabpfn.reporting.predict import PredictionReport
     from mini_tabpfn.tables.reading import Reader
 
 
@@ -80,15 +80,15 @@ class Config(CommandConfig):
 
 
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.reporting.predictions import PredictionReport
+    from mini_tabpfn.reporting.predict import PredictionReport
     from mini_tabpfn.tables.reading import Reader
     from mini_tabpfn.tables.schema import refusing_stray_text
 
     reader, report = Reader(config.read), PredictionReport(folder.path)
     written = folder.path / f"predictions{suffix_of(config.out) if config.out else '.csv'}"
     with refusing_stray_text():
-        answerer = (saved if config.uses_saved_model else fitted)(config, reader, folder, report)
-        write_table(answered(config, reader, answerer, report), written)
+        predictor = (saved if config.uses_saved_model else fitted)(config, reader, folder, report)
+        write_table(answered(config, reader, predictor, report), written)
     if config.out:
         draft = config.out.with_name(f"{config.out.name}.part")
         try:
@@ -96,21 +96,21 @@ def run(config: Config, folder: RunFolder) -> None:
             shutil.copyfile(written, draft).replace(config.out)
         except OSError as error:
             raise UserError(f"cannot write {config.out} ({error.strerror}); change out=") from error
-    folder.log(report.save(answerer, config.interval, config.out or written))
+    folder.log(report.save(predictor, config.interval, config.out or written))
     folder.record(inputs={str(file): sha256(file) for file in (config.train, config.test) if file})
 
 
 def fitted(
     config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
-) -> "Answerer":
-    from mini_tabpfn.estimators.answers import Answerer
+) -> "Predictor":
     from mini_tabpfn.estimators.ensemble import Ensemble
+    from mini_tabpfn.estimators.predictor import Predictor
     from mini_tabpfn.tables.schema import Schema
     from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
     assert config.train and config.target
     checkpoint = load_checkpoint(config.run)
-    folder.hold(find_checkpoint(config.run))
+    folder.copy_checkpoint(find_checkpoint(config.run))
     table = reader.labelled(
         config.train, config.target, config.kind, config.categorical, config.ignore
     )
@@ -141,15 +141,15 @@ def fitted(
         report.note(f"The network sees only the {len(ensemble.columns)} most telling columns.")
     if ensemble.guide:
         report.note("On so large a table, the answers lean on gradient boosting's estimates.")
-    return Answerer.of_ensemble(
+    return Predictor.of_ensemble(
         ensemble, None if classes is None else classes.to_numpy(), config.interval
     )
 
 
 def saved(
     config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
-) -> "Answerer":
-    from mini_tabpfn.estimators.answers import Answerer
+) -> "Predictor":
+    from mini_tabpfn.estimators.predictor import Predictor
     from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
 
     assert config.run
@@ -157,22 +157,22 @@ def saved(
     if config.target and config.target.casefold() != model.target.casefold():
         raise UserError(f"the model of {config.run} predicts {model.target!r}; leave target= out")
     reader.follow(model.notation)
-    folder.hold(config.run / MODEL_FILE, Path(MODEL_FILE).name)
+    folder.copy_checkpoint(config.run / MODEL_FILE, Path(MODEL_FILE).name)
     folder.record(parent_run=config.run)
     report.note(f"Model: {model.name}, as saved by {config.run}; {model.kind} of {model.target!r}.")
-    return Answerer.of_estimator(model.estimator, config.interval)
+    return Predictor.of_estimator(model.estimator, config.interval)
 
 
 def answered(
-    config: Config, reader: "Reader", answerer: "Answerer", report: "PredictionReport"
+    config: Config, reader: "Reader", predictor: "Predictor", report: "PredictionReport"
 ) -> Iterator["pd.DataFrame"]:
     """Each input row as it was typed, followed by its answer."""
     import pandas as pd
 
     source, to_fill = (config.test, None) if config.test else (config.train, config.target)
     assert source
-    for cells, rows in reader.new_rows(source, answerer.schema, to_fill):
-        answers = answerer(rows)
+    for cells, rows in reader.new_rows(source, predictor.schema, to_fill):
+        answers = predictor(rows)
         report.add(answers)
         if to_fill:
             cells[to_fill] = cells[to_fill].astype(object)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.run_folder import Run, RunFolder, list_runs
 from mini_tabpfn.cli.scoring import TasksConfig, contest_of, load_entrants
-from mini_tabpfn.cli.selection import latest_sweep, select_runs
-from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import Run, RunFolder, list_runs
+from mini_tabpfn.run_folders.selection import latest_sweep, select_runs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,9 +30,9 @@ def run(config: Config, folder: RunFolder) -> None:
         raise UserError(f"{config.runs or config.runs_dir} has no runs; run `mtp train` first")
     import pandas as pd
 
-    from mini_tabpfn.evaluation.heldout import priors_of
+    from mini_tabpfn.evaluation.synthetic.heldout import priors_of
     from mini_tabpfn.reporting.markdown import Report
-    from mini_tabpfn.reporting.sweep import add_comparison
+    from mini_tabpfn.reporting.report import add_comparison
 
     listing, histories, files = [], {}, {}
     for run in runs:

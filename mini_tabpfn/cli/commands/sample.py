@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import cast
 
-from mini_tabpfn.cli.run_folder import RunFolder
 from mini_tabpfn.cli.schema import CommandConfig
-from mini_tabpfn.data.config import PRIOR_VERSION, PriorConfig
+from mini_tabpfn.data.scm.config import PRIOR_VERSION, PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder
 
 FORMAT_VERSION = 1  # of episodes.pt
 MAX_TASKS, MAX_CELLS = 50_000, 250_000_000  # the episodes are held in memory: 1 GB of cells
@@ -39,7 +39,7 @@ def run(config: Config, folder: RunFolder) -> None:
     import torch
 
     from mini_tabpfn.data.episode import Split
-    from mini_tabpfn.data.prior import Prior
+    from mini_tabpfn.data.scm.sampler import Prior
     from mini_tabpfn.reporting.sample import write_episode_tables, write_sample_report
 
     prior, split = Prior(config.prior, config.seed), cast(Split, config.split)

@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.run_folder import RunFolder
 from mini_tabpfn.cli.schema import CommandConfig
-from mini_tabpfn.data.config import PRIOR_VERSION
+from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.config import Machine, Recipe
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ class Config(Machine, Recipe, CommandConfig):
 
 
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.cli.resume import inherit
-    from mini_tabpfn.reporting.training import write_training_report
+    from mini_tabpfn.reporting.train import write_training_report
+    from mini_tabpfn.training.resume import inherit
     from mini_tabpfn.training.trainer import Trainer
 
     config, checkpoint = settle(config, folder.manifest["overrides"])
@@ -83,7 +83,7 @@ def assist(config: Config, overrides: Sequence[str]) -> None:
 
 
 def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, "Checkpoint | None"]:
-    from mini_tabpfn.cli.resume import resumed
+    from mini_tabpfn.training.resume import resumed
 
     typed = [word.partition("=")[0].lstrip("+") for word in overrides]
     config, checkpoint = resumed(config, config.resume, typed) if config.resume else (config, None)
@@ -95,7 +95,7 @@ def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, "Checkpoin
 def monitors(config: Config) -> list["Monitor"]:
     chosen: list[Monitor] = []
     if config.train.monitor_tasks:
-        from mini_tabpfn.evaluation import monitor
+        from mini_tabpfn.evaluation.synthetic import monitor
 
         chosen.append(monitor.Monitor(config.prior, config.seed, config.train.monitor_tasks))
     if config.train.real_data:

@@ -1,0 +1,1 @@
+"""The built-in prior: random structural causal models (SCMs) that generate tables."""

@@ -1,0 +1,48 @@
+"""What the trainer writes down beside its validation loss: an OOD loss, and calibration.
+
+The tasks are few and fixed, so the curves are cheap and smooth. They show trends; `eval-heldout`
+and `eval-ood` give the levels.
+"""
+
+from itertools import cycle
+
+import numpy as np
+
+from mini_tabpfn.data.episode import Batch
+from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.scm.sampler import TASKS_PER_TARGET, Prior
+from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.evaluation.metrics import binned_calibration_error
+from mini_tabpfn.evaluation.synthetic.ood import make_shifts, ood_label
+from mini_tabpfn.evaluation.synthetic.scores import Scores, score_network
+from mini_tabpfn.models.interface import InContextModel
+
+COSTLY = ("more_context", "more_features")
+
+
+class Monitor:
+    def __init__(self, prior: PriorConfig, seeds: Seeds, n_tasks: int) -> None:
+        shifted = [
+            Prior(shift.prior, seeds)
+            for shift in make_shifts(["standard"], prior)
+            if shift.name not in COSTLY and ood_label(shift.prior, prior) != "not OOD"
+        ]
+        self.own = Prior(prior, seeds).batches("validation", range(n_tasks))
+        self.ood: list[Batch] = []
+        for start, source in zip(range(0, n_tasks, TASKS_PER_TARGET), cycle(shifted)):
+            self.ood += source.batches("ood", range(start, min(start + TASKS_PER_TARGET, n_tasks)))
+
+    def __call__(self, network: InContextModel) -> dict[str, float]:
+        own, ood = score_network(network, self.own), score_network(network, self.ood)
+        loss = {"ood_loss": float(np.mean([task["loss"] for task in ood]))} if ood else {}
+        return loss | _calibration(own, "") | _calibration(ood, "ood_")
+
+
+def _calibration(tasks: list[Scores], prefix: str) -> dict[str, float]:
+    """Over the query rows of all tasks together."""
+    found = {}
+    if bins := [task["curve"] for task in tasks if task["kind"] != "regression"]:
+        found[f"{prefix}calibration_error"] = binned_calibration_error(np.sum(bins, axis=0))
+    if covered := [task["coverage_90"] for task in tasks if task["kind"] == "regression"]:
+        found[f"{prefix}coverage_90"] = float(np.mean(covered))
+    return found

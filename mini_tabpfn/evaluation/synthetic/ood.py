@@ -1,0 +1,147 @@
+"""Shifts: named changes to a run's prior, and the suites that `eval-ood` chooses from.
+
+A shift is written `key:value`, with `+` between changes: `graph:star+features:20..30`. The suites
+are lists of such texts, made relative to the run's own prior, so that they suit any prior.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from mini_tabpfn.data.scm.components import FREELY_COMBINED, MODULES
+from mini_tabpfn.data.scm.config import LIMITS, MAX_FEATURES, MAX_ROWS, PriorConfig
+from mini_tabpfn.errors import UserError
+
+WHOLE_NUMBERS = ("features", "context_rows", "query_rows", "classes", "nodes")
+NONLINEAR = ("threshold", "sinusoid", "interaction")
+# A ladder moves one key through several values and leaves the rest of the prior alone.
+LADDERS: dict[str, Iterable[object]] = {
+    "function": ("linear", *NONLINEAR),
+    "target": ("binary", "multiclass", "regression"),
+    "context_rows": (4, 8, 16, 32, 64, 128, 256),
+    "features": (2, 4, 8, 16, 32),
+    "noise_scale": (0.1, 0.3, 1, 2),
+    "missing": (0, 0.1, 0.3, 0.5),
+    "distance": (0, 1, 2, 4),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Shift:
+    name: str
+    changes: dict[str, str]  # as written
+    prior: PriorConfig
+
+
+def standard_suite(prior: PriorConfig) -> dict[str, str]:
+    features, (fewest, most) = prior.features[1], prior.context_rows
+    noise, gaps = prior.noise_scale[1], prior.missing[1] * (prior.missing_chance > 0)
+
+    def beyond(high: int, limit: int, *factors: float) -> str:
+        return "..".join(str(min(math.ceil(factor * high), limit)) for factor in factors)
+
+    return {
+        "nonlinear_chain": f"function:{'/'.join(NONLINEAR)}+graph:chain",
+        "linear_sparse_dag": "function:linear+graph:sparse_dag",
+        "heteroskedastic_regression": "noise:heteroskedastic+target:regression",
+        "more_features": f"features:{beyond(features, MAX_FEATURES, 1.5, 2)}",
+        "more_context": f"context_rows:{beyond(most, MAX_ROWS, 1.25, 1.5)}",
+        "fewer_context": f"context_rows:{max(fewest // 4, 2)}..{max(fewest // 2, 2)}",
+        "more_noise": f"noise_scale:{min(noise + 0.5, 100):g}",
+        "more_missing": f"missing:{gaps + (1 - gaps) / 4:g}",
+        "distant_queries": "distance:2",
+    }
+
+
+def make_shifts(words: Iterable[str], prior: PriorConfig) -> list[Shift]:
+    """Each word is a suite, a shift of the standard suite, or a shift written out."""
+    standard = standard_suite(prior)
+    ladders = {key: [f"{key}:{value}" for value in values] for key, values in LADDERS.items()}
+    suites = {"standard": [*standard], "axes": [*chain(*ladders.values())], **ladders}
+    names = dict.fromkeys(name for word in words for name in suites.get(word, [word]))
+    shifts = []
+    for name in names:
+        parts = [part.partition(":") for part in standard.get(name, name).split("+")]
+        if not all(value for _, _, value in parts):
+            raise UserError(
+                f"there is no shift {name!r}; choose from {', '.join([*suites, *standard])}, "
+                "or write one such as graph:star+features:20..30"
+            )
+        changes, shifted = {key: value for key, _, value in parts}, prior
+        for key, value in changes.items():
+            shifted = _changed(shifted, key, value)
+        shifts.append(Shift(name, changes, shifted))
+    return shifts
+
+
+def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
+    if key in MODULES:
+        if key in ("graph", "root", "function") and prior.drawn("link") == {"gaussian_linear"}:
+            prior = prior.only("link", "parents")  # the other link would ignore the change
+        prior = prior.only(key, *value.split("/"))
+        if key in FREELY_COMBINED:  # a weight is a chance there, and every task is to be shifted
+            always: Any = {name: own | {"weight": 1.0} for name, own in getattr(prior, key).items()}
+            prior = replace(prior, **{key: always})
+        return prior
+    if key not in (keys := [*LIMITS, "distance"]):
+        raise UserError(
+            f"a shift cannot change {key!r}; choose from {', '.join([*MODULES, *keys])}"
+        )
+    low, _, high = value.partition("..")
+    try:
+        bounds = [(int if key in WHOLE_NUMBERS else float)(end) for end in (low, high or low)]
+    except ValueError:
+        raise UserError(f"cannot read {key}:{value}; write {key}:1 or {key}:1..2") from None
+    fields: dict[str, Any] = {key: bounds}
+    if key == "distance":
+        moved = {"translated": {"weight": 1.0, "distance": bounds}}
+        fields = {"shift": moved if any(bounds) else {"none": {"weight": 1.0}}}
+    elif key in ("missing", "label_flips"):
+        fields[f"{key}_chance"] = 1.0
+    return replace(prior, **fields)
+
+
+def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
+    """Every axis and range in which the shifted prior differs, with its new value."""
+
+    def written(prior: PriorConfig, key: str) -> str:
+        if key not in MODULES:
+            return "..".join(f"{end:g}" for end in dict.fromkeys(getattr(prior, key) or []))
+        return "/".join(sorted(prior.drawn(key)))
+
+    keys = [key for key in (*MODULES, *LIMITS) if written(shifted, key) != written(own, key)]
+    return " ".join(f"{key}:{written(shifted, key)}" for key in keys) or "none"
+
+
+def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:
+    """`not OOD` if the run's own prior can draw every task of the shifted one, `OOD` if none."""
+    overlaps = [_axis_overlap(shifted, own, axis) for axis in MODULES]
+    overlaps += [_overlap(_ranges(shifted, key), _ranges(own, key)) for key in LIMITS]
+    return {0: "OOD", 0.5: "partly OOD", 1: "not OOD"}[min(overlaps)]
+
+
+def _ranges(prior: PriorConfig, key: str) -> list[list[float]]:
+    """All values that a key can take. Gaps and flips are zero in the tasks that have none."""
+    chance = getattr(prior, f"{key}_chance", 1)
+    return [getattr(prior, key) or [0, 0]] * (chance > 0) + [[0, 0]] * (chance < 1)
+
+
+def _overlap(ranges: list[list[float]], own: list[list[float]]) -> float:
+    """1 if the ranges lie within `own`, 0 if they lie outside, and a half in between."""
+    if all(any(least <= low and high <= most for least, most in own) for low, high in ranges):
+        return 1
+    return 0.5 * any(low <= most and least <= high for least, most in own for low, high in ranges)
+
+
+def _axis_overlap(shifted: PriorConfig, own: PriorConfig, axis: str) -> float:
+    overlaps = set()
+    for name in shifted.drawn(axis):
+        if name not in own.drawn(axis):
+            overlaps.add(0.0)
+            continue
+        new, old = getattr(shifted, axis)[name], getattr(own, axis)[name]
+        ranges = [key for key, value in old.items() if isinstance(value, list)]
+        overlaps.add(min((_overlap([new[key]], [old[key]]) for key in ranges), default=1))
+    return 0.5 if len(overlaps) > 1 else max(overlaps, default=1)

@@ -1,0 +1,93 @@
+"""Sets of synthetic tasks, and the scores of a prediction on each task.
+
+Networks and baselines all answer with a `Prediction` and are scored by the one function here.
+Regression scores are in standard deviations of the context's targets, so tasks can be averaged.
+Shape letters: B tasks, Q query rows, L interval levels.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from mini_tabpfn.data.episode import Batch, Split, kind_of
+from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.evaluation import metrics
+from mini_tabpfn.models.interface import InContextModel
+from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
+from mini_tabpfn.training.losses import task_losses
+
+LEVELS = np.arange(1, 10) / 10  # of the central intervals whose coverage is measured
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class TaskSet:
+    """The episodes that every model is scored on. No batch is padded."""
+
+    name: str
+    prior: PriorConfig
+    task_ids: Sequence[int]
+    batches: list[Batch]
+
+
+def draw_tasks(name: str, prior: PriorConfig, seeds: Seeds, split: Split, count: int) -> TaskSet:
+    return TaskSet(name, prior, range(count), Prior(prior, seeds).batches(split, range(count)))
+
+
+@torch.no_grad()
+def score_network(network: InContextModel, batches: Iterable[Batch]) -> list[Scores]:
+    device = next(network.parameters()).device
+    moved = (batch.to(device) for batch in batches)
+    return [task for batch in moved for task in score_batch(network.predict(batch), batch)]
+
+
+def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
+    """One dict for each task: its kind, its scores, and an array `curve` for calibration plots."""
+    if isinstance(prediction, ClassPrediction):
+        tasks = _class_scores(prediction, batch)
+    else:
+        tasks = _regression_scores(prediction, batch)
+    # Means leave NaN out, as a score that a task cannot have. A failed prediction must show.
+    losses = task_losses(prediction, batch).nan_to_num(np.inf, np.inf).tolist()
+    return [
+        {"kind": kind_of(batch.n_classes), "loss": loss, **task}
+        for loss, task in zip(losses, tasks, strict=True)
+    ]
+
+
+def context_centre_and_unit(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """Of each task's context targets: [B, 1]. A context with one value has the unit zero."""
+    scale_B1, loc_B1 = torch.std_mean(batch.y_context.double(), 1, correction=0, keepdim=True)
+    return loc_B1, scale_B1
+
+
+def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
+    tasks = zip(_array(batch.y_query), _array(prediction.probabilities.double()), strict=True)
+    return [
+        metrics.classification_metrics(*task) | {"curve": metrics.calibration_bins(*task)}
+        for task in tasks
+    ]
+
+
+def _regression_scores(prediction: Mixture, batch: Batch) -> list[Scores]:
+    y_BQ = batch.y_query
+    _, scale_B1 = context_centre_and_unit(batch)
+    scale_B1 = scale_B1.masked_fill(scale_B1 == 0, torch.nan)  # no unit, so no scores that need one
+    # A target lies in the central interval of level a when its CDF is within a/2 of one half.
+    from_median_BQ = _array(prediction.cdf(y_BQ) - 0.5)
+    coverage_BL = (2 * np.abs(from_median_BQ[..., None]) <= LEVELS).mean(1)
+    scaled = (_array(part / scale_B1) for part in (y_BQ, prediction.mean, prediction.crps(y_BQ)))
+    return [
+        metrics.regression_metrics(y_Q, mean_Q)
+        | {"crps": float(crps_Q.mean()), "coverage_90": float(coverage_L[-1]), "curve": coverage_L}
+        for y_Q, mean_Q, crps_Q, coverage_L in zip(*scaled, coverage_BL, strict=True)
+    ]
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

@@ -1,0 +1,1 @@
+"""The ridge network: a Gaussian process whose hyperparameters a neural network chooses."""

@@ -1,0 +1,1 @@
+"""Run folders: their manifests and provenance, and finding and comparing runs."""

@@ -1,0 +1,64 @@
+"""`mtp train resume=RUN`: a new run folder that goes on where another one stopped."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mini_tabpfn.data.scm.config import check_prior_version
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import Run, RunFolder, link_or_copy, sha256
+from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
+from mini_tabpfn.training.config import Recipe, TrainConfig
+from mini_tabpfn.training.trainer import Progress
+
+AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
+
+
+def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyRecipe, Checkpoint]:
+    """The run's own recipe, with those `train` keys changed that were `typed` this time."""
+    file = find_checkpoint(run, "last.pt")
+    checkpoint = load_checkpoint(file)
+    if checkpoint.optimizer is None or checkpoint.progress is None:
+        raise UserError(f"{file} has no optimiser state to resume from; give a training run")
+    check_prior_version(checkpoint.prior_version, file)
+
+    given, saved = asdict(config), checkpoint.config
+    train = asdict(checkpoint.section("train", TrainConfig))
+    fixed = ["optimizer", "validation_tasks"] + ([] if "train.steps" in typed else ["minutes"])
+    for key in typed:
+        section, name, *_ = *re.split("[./]", key), ""
+        if section == "train" and name in train:
+            forbidden = name in fixed and given["train"][name] != train[name]
+            train[name] = given["train"][name]
+        else:
+            parts = ("model", "prior") if section == "experiment" else (section,)
+            forbidden = any(part in saved and given[part] != saved[part] for part in parts)
+        if forbidden:
+            raise UserError(f"{key} cannot change when a run is resumed; leave it out")
+
+    steps = train["steps"] if "train.steps" in typed else checkpoint.progress["steps"] or math.inf
+    # A run that was killed after its last step has only its report left to write.
+    if steps < checkpoint.step + (Run.read(run).status == "finished"):
+        raise UserError(f"{run} has reached step {checkpoint.step}; give a larger train.steps=")
+    sections: dict[str, Any] = {
+        "model": checkpoint.model,
+        "prior": checkpoint.prior,
+        "seed": checkpoint.seeds,
+    }
+    return replace(config, **sections, train=TrainConfig(**train)), checkpoint
+
+
+def inherit(run: Path, folder: RunFolder, progress: Progress) -> None:
+    """Record where this run comes from, and carry over the best checkpoint so far."""
+    last = find_checkpoint(run, "last.pt")
+    folder.record(
+        parent_run=last.resolve().parents[1] if last.parent.name == "checkpoints" else None,
+        checkpoint={"source": last, "sha256": sha256(last), "step": progress.step},
+    )
+    best = last.with_name("best.pt")
+    if not best.exists():  # a checkpoint file on its own: the next validation picks the best
+        best, progress.best_loss = last, math.inf
+    link_or_copy(best, folder.path / "checkpoints/best.pt")

@@ -1,0 +1,209 @@
+"""What is particular to the pretrained estimators: the cache, distributions and large tables."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.integrate import cumulative_trapezoid
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators import ensemble, guide, partition
+from mini_tabpfn.estimators.views import RECIPES
+from mini_tabpfn.models.ridge.network import RidgeNetwork
+from mini_tabpfn.training.checkpoint import load_network
+
+X = np.random.default_rng(0).normal(size=(1200, 4)).round(2)
+Y = np.sin(2 * X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 1200)
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    """With every kind of view, on rows that give each something to do."""
+    x = np.column_stack([X[:150, :3], X[:150, 3].round()])
+    return MiniTabPFNRegressor(n_estimators=len(RECIPES) + 1).fit(x, np.exp(Y[:150]))
+
+
+@pytest.fixture
+def small_leaves(monkeypatch):
+    """Makes 1,000 rows a large table."""
+    for module in (partition, ensemble):
+        monkeypatch.setattr(module, "WHOLE_ROWS", 300)
+    monkeypatch.setattr(partition, "LEAF_ROWS", 200)
+
+
+@pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
+@pytest.mark.parametrize("estimator", [MiniTabPFNClassifier, MiniTabPFNRegressor])
+def test_scikit_learns_checks_pass_with_none_excused(estimator):
+    check_estimator(estimator(n_estimators=1))
+    check_dataframe_column_names_consistency(estimator.__name__, estimator(n_estimators=1))
+
+
+def test_it_learns_inside_a_pipeline_and_a_search():
+    pipeline = make_pipeline(StandardScaler(), MiniTabPFNRegressor())
+    search = GridSearchCV(pipeline, {"minitabpfnregressor__n_estimators": [1, 2]}, cv=2)
+    assert search.fit(X[:200], Y[:200]).score(X[1000:], Y[1000:]) > 0.9
+
+
+def test_the_cached_context_gives_what_a_fresh_pass_gives(monkeypatch):
+    x, y, rows = torch.tensor(X[None, :150]), torch.tensor(Y[None, :150]), X[1000:]
+    network, nominal = load_network(None).double(), torch.zeros(1, 4, dtype=torch.bool)
+    with torch.no_grad():
+        fresh = network(x, y, torch.tensor(rows[None]), n_classes=None, nominal=nominal)
+    model = MiniTabPFNRegressor(n_estimators=1).fit(X[:150], Y[:150])
+    monkeypatch.setattr(RidgeNetwork, "encode", None)
+    np.testing.assert_allclose(model.predict(rows), fresh.mean[0], atol=1e-6)
+
+
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(others=arrays(np.float64, (5, 4)), place=st.integers(0, 5))
+def test_no_other_query_rows_change_a_rows_answer(regressor, others, place):
+    among = regressor.predict(np.insert(others, place, X[999], axis=0))
+    assert np.isfinite(among).all()
+    assert among[place] == pytest.approx(regressor.predict(X[999:1000])[0], abs=2e-3)
+
+
+def test_density_cdf_quantiles_and_mean_agree_with_numerical_integration(regressor):
+    row, levels = X[1000:1001], [0.001, 0.05, 0.5, 0.95, 0.999]
+    quantiles = regressor.predict_quantiles(row, levels)[0]
+    assert (np.diff(quantiles) > 0).all()
+    grid = np.linspace(*regressor.predict_quantiles(row, [1e-8, 1 - 1e-8])[0], 20_000)
+    mixture, points = regressor.predict_distribution(row), torch.tensor(grid[None])
+    density = mixture.log_prob(points).exp()[0].numpy()
+    cdf = cumulative_trapezoid(density, grid, initial=0)
+    np.testing.assert_allclose(mixture.cdf(points)[0], cdf, atol=1e-4)
+    np.testing.assert_allclose(np.interp(quantiles, grid, cdf), levels, atol=1e-4)
+    assert np.trapezoid(density * grid, grid) == pytest.approx(regressor.predict(row)[0], abs=1e-3)
+
+
+def test_quantiles_follow_scale_and_shift_and_cover_the_truth():
+    def interval(y):
+        model = MiniTabPFNRegressor(n_estimators=1).fit(X[:200], y[:200])
+        return model.predict_quantiles(X[800:], [0.05, 0.95])
+
+    y = np.exp(Y / 2)
+    plain = interval(y)
+    np.testing.assert_allclose(interval(y * 1e-9) * 1e9, plain, atol=5e-3)
+    np.testing.assert_allclose(interval(y + 1e9) - 1e9, plain, atol=5e-3)
+    assert 0.8 < np.mean((plain[:, 0] < y[800:]) & (y[800:] < plain[:, 1])) < 0.99
+
+
+def test_each_member_adds_something_and_the_seed_decides_it():
+    x = np.column_stack([np.exp(X[:, :2]), X[:, 2:].round(), X[::-1]])
+
+    def predicted(**settings):
+        return tuple(MiniTabPFNRegressor(**settings).fit(x[:90], Y[:90]).predict(x[-3:]).round(6))
+
+    assert len({predicted(n_estimators=count) for count in range(1, 5)}) == 4
+    assert predicted(n_estimators=8) != predicted(n_estimators=8, random_state=1)
+
+
+def test_embeddings_separate_the_classes():
+    model = MiniTabPFNClassifier().fit(X[:150], Y[:150] > 0)
+    vectors, labels = model.embed(X[1000:]), Y[1000:] > 0
+    centres = np.stack([vectors[~labels].mean(0), vectors[labels].mean(0)])
+    nearest = np.linalg.norm(vectors[:, None] - centres, axis=-1).argmin(1)
+    assert (nearest == labels).mean() > 0.85
+
+
+@pytest.mark.parametrize(
+    ("estimator", "y"), [(MiniTabPFNRegressor, Y), (MiniTabPFNClassifier, Y > 0)]
+)
+def test_permutation_importance_finds_the_columns_that_matter(estimator, y):
+    table = pd.DataFrame(X, columns=list("abcd")).assign(constant=1)
+    model = estimator(n_estimators=1).fit(table[:150], y[:150])
+    importance = model.permutation_importance(table[1000:], y[1000:])
+    assert importance[["a", "b"]].min() > 5 * importance[["c", "d"]].abs().max()
+    assert importance["constant"] == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"n_estimators": 0}, "n_estimators"),
+        ({"n_estimators": "many"}, "n_estimators"),
+        ({"device": "abacus"}, "not available"),
+        ({"checkpoint": "nowhere"}, "does not exist"),
+    ],
+)
+def test_bad_settings_are_refused(settings, cause):
+    with pytest.raises(UserError, match=cause):
+        MiniTabPFNRegressor(**settings).fit(X[:20], Y[:20])
+
+
+@pytest.mark.parametrize("levels", [[0, 0.5], [95], [np.nan], [[0.5]]])
+def test_bad_quantile_levels_are_refused(regressor, levels):
+    with pytest.raises(UserError, match="between 0 and 1"):
+        regressor.predict_quantiles(X[:2], levels)
+
+
+def test_a_run_folder_is_a_checkpoint(trained_run):
+    own = MiniTabPFNRegressor(trained_run).fit(X[:40], Y[:40]).predict(X[-9:])
+    assert not np.allclose(own, MiniTabPFNRegressor().fit(X[:40], Y[:40]).predict(X[-9:]))
+
+
+def test_a_model_pickled_on_a_gpu_loads_without_one(regressor, monkeypatch):
+    expected = regressor.predict(X[:5])
+    monkeypatch.setattr(regressor.ensemble_, "device", torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(regressor)).predict(X[:5]), expected)
+
+
+def test_a_large_table_uses_every_row_in_bounded_contexts(small_leaves, monkeypatch):
+    model = MiniTabPFNRegressor(n_estimators=2).fit(X[:1000], Y[:1000])
+    for member in range(2):
+        contexts = [rows for place, rows in model.ensemble_.rows.items() if place[0] == member]
+        assert max(map(len, contexts)) <= 300
+        assert set(np.concatenate(contexts)) == set(range(1000))
+    assert model.score(X[1000:], Y[1000:]) > 0.97
+    predicted = model.predict(X[1000:])
+    assert model.predict(X[-1:])[0] == pytest.approx(predicted[-1], abs=1e-3)
+    assert model.embed(X[:3]).shape[0] == 3
+
+    monkeypatch.setattr(ensemble, "CACHE_BYTES", 1)
+    model.fit(X[:1000], Y[:1000])
+    np.testing.assert_array_equal(model.predict(X[1000:]), predicted)
+    assert len(model.ensemble_.contexts) == 1
+
+
+def test_a_large_wide_table_with_classes_that_some_leaves_lack(small_leaves, monkeypatch):
+    monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 6)
+    x = np.column_stack([np.random.default_rng(2).normal(size=(1200, 40)), X])
+    y = np.digitize(X[:, 1], [-1, 0, 0.2, 1])
+    model = MiniTabPFNClassifier(n_estimators=1).fit(x[:1000], y[:1000])
+    probabilities = model.predict_proba(x[1000:])
+    assert (probabilities > 0).all()
+    np.testing.assert_allclose(probabilities.sum(1), 1)
+    assert model.score(x[1000:], y[1000:]) > 0.9
+
+
+@pytest.mark.parametrize("n_classes", [None, 2, 4, 12])
+def test_a_large_tables_answer_lies_halfway_to_its_guides(small_leaves, monkeypatch, n_classes):
+    y = Y if n_classes is None else Y.argsort().argsort() * n_classes // len(Y)
+    model = (MiniTabPFNClassifier if n_classes else MiniTabPFNRegressor)().fit(X[:400], y[:400])
+    answer, answers = getattr(model, "predict_proba", model.predict), {}
+    for share in (0, 0.5, 1):
+        monkeypatch.setattr(guide, "SHARE", share)
+        answers[share] = answer(X[1000:])
+    np.testing.assert_allclose(answers[0.5], (answers[0] + answers[1]) / 2, atol=1e-9)
+    assert np.array_equal(answers[0], answers[1]) == (n_classes == 12)  # its guide pools classes
+    assert model.score(X[1000:], y[1000:]) > {None: 0.85, 2: 0.85, 4: 0.7, 12: 0.4}[n_classes]
+
+
+def test_rows_that_no_tree_can_split_keep_their_class_shares(small_leaves):
+    x = np.arange(2000)[:, None] % 2
+    y = np.arange(2000) // 2 % 10 < np.where(x[:, 0], 8, 3)
+    model = MiniTabPFNClassifier(n_estimators=1).fit(x, y)
+    for rows in model.ensemble_.rows.values():
+        assert len(rows) <= 300
+        assert y[rows].mean() == pytest.approx(0.8 if x[rows[0], 0] else 0.3, abs=0.06)
+    assert model.predict([[0], [1]]).tolist() == [False, True]
