@@ -17,7 +17,7 @@ import pandas as pd
 from mini_tabpfn.cli.main import main as mtp
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation import real
-from mini_tabpfn.evaluation.metrics import estimate
+from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.synthetic.scores import draw_tasks, score_network
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.reporting.markdown import markdown_table

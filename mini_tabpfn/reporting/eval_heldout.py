@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mini_tabpfn.evaluation.metrics import Estimate
+from mini_tabpfn.evaluation.intervals import Estimate
 from mini_tabpfn.evaluation.synthetic.heldout import EvaluatedRun, by, difference, mean_of
 from mini_tabpfn.evaluation.synthetic.scores import LEVELS
 from mini_tabpfn.reporting.markdown import Report

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mini_tabpfn.evaluation.metrics import Estimate
+from mini_tabpfn.evaluation.intervals import Estimate
 from mini_tabpfn.evaluation.synthetic.heldout import EvaluatedRun, by, difference, gap, mean_of
 from mini_tabpfn.evaluation.synthetic.ood import Shift, changed_axes, ood_label
 from mini_tabpfn.reporting.eval_heldout import NOTES, add_metric_tables, draw_estimates

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mini_tabpfn.evaluation.metrics import estimate
+from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.real import FLOOR, error_ratios
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY

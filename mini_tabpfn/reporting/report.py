@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from mini_tabpfn.evaluation.metrics import estimate
+from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.synthetic.heldout import EvaluatedRun, by, mean_of
 from mini_tabpfn.reporting.eval_heldout import add_differences, add_transfer_matrix
 from mini_tabpfn.reporting.markdown import Report

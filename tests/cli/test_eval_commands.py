@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from mini_tabpfn.data.scm.config import PRIOR_VERSION
-from mini_tabpfn.evaluation.metrics import estimate
+from mini_tabpfn.evaluation.intervals import estimate
 
 ROOT = Path(__file__).parents[2]
 QUICK = ["experiment=debug", "model=plain", "train.steps=2", "train.monitor_tasks=0"]

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
-from mini_tabpfn.evaluation import metrics
+from mini_tabpfn.evaluation import intervals, metrics
 
 quick = settings(max_examples=25, derandomize=True, deadline=None)
 seeds = st.integers(0, 2**32 - 1)
@@ -55,10 +55,10 @@ def test_auc_skips_absent_classes_and_undefined_scores_are_nan():
 
 def test_estimate_is_students_interval():
     values = np.random.default_rng(0).normal(size=7)
-    found = metrics.estimate([*values, math.nan])
+    found = intervals.estimate([*values, math.nan])
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx((low, high))
     assert found.within_noise
-    assert not metrics.estimate(values + 5).within_noise
-    assert metrics.estimate([3.0]).within_noise
-    assert (str(metrics.estimate([3.0])), str(metrics.estimate([]))) == ("3.000", "")
+    assert not intervals.estimate(values + 5).within_noise
+    assert intervals.estimate([3.0]).within_noise
+    assert (str(intervals.estimate([3.0])), str(intervals.estimate([]))) == ("3.000", "")

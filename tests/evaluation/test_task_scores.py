@@ -15,7 +15,7 @@ from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
 from sklearn.neural_network import MLPRegressor
 
 from mini_tabpfn.data.seeds import Seeds
-from mini_tabpfn.evaluation.metrics import estimate
+from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.synthetic import task_baselines
 from mini_tabpfn.evaluation.synthetic.heldout import difference, gap
 from mini_tabpfn.evaluation.synthetic.ood import changed_axes, make_shifts, ood_label

@@ -14,7 +14,7 @@ import pandas as pd
 from mini_tabpfn.data.scm.config import PriorConfig, check_prior_version
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
-from mini_tabpfn.evaluation.metrics import Estimate, estimate
+from mini_tabpfn.evaluation.intervals import Estimate, estimate
 from mini_tabpfn.evaluation.synthetic.ood import Shift
 from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.task_baselines import has_bayes_predictor, score_baseline
