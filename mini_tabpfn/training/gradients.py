@@ -20,6 +20,7 @@ from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.training.losses import objective, task_losses
 from mini_tabpfn.training.tasks import Shard
+from mini_tabpfn.training.threads import thread_pool  # noqa: F401
 
 
 class Objective(nn.Module):
@@ -120,21 +121,3 @@ def process_group(device: torch.device) -> Iterator[None]:
         yield
     finally:
         distributed.destroy_process_group()
-
-
-@contextmanager
-def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads that use one core each. Denormal numbers, which are slow, count as zero."""
-
-    def settle() -> None:  # torch keeps both settings for each thread
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-
-    before = torch.get_num_threads()
-    settle()
-    try:
-        with ThreadPoolExecutor(threads, initializer=settle) as pool:
-            yield pool
-    finally:
-        torch.set_num_threads(before)
-        torch.set_flush_denormal(False)

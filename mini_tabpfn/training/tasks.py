@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from mini_tabpfn.data.episode import Batch
-from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.training.config import TrainConfig
 
 Shard = list[Batch]
@@ -18,7 +18,7 @@ SOLVE_COLUMNS = 10  # the work that does not grow with the columns equals about 
 
 @dataclass
 class TrainingTasks(Dataset[list[Shard]]):
-    prior: Prior
+    source: TaskSource
     config: TrainConfig
     rank: int = 0
     ranks: int = 1
@@ -38,7 +38,7 @@ class TrainingTasks(Dataset[list[Shard]]):
         turn = (place - start) % self.config.shard_size
         if turn == 0 or self.config.shard_work is None or self.config.task_pool:
             return True
-        shape = self.prior.shape("train", place)
+        shape = self.source.size("train", place)
         work = shape.n_context**2 * (shape.n_features + SOLVE_COLUMNS)
         return (turn + 1) * work <= self.config.shard_work
 
@@ -47,7 +47,7 @@ class TrainingTasks(Dataset[list[Shard]]):
         return [
             batch
             for visit, group in itertools.groupby(places, lambda place: place // pool)
-            for batch in self.prior.batches("train", [place % pool for place in group], visit)
+            for batch in batches(self.source, "train", [place % pool for place in group], visit)
         ]
 
     def steps(self, start: int, workers: int) -> Iterator[list[Shard]]:

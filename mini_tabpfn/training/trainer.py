@@ -16,8 +16,8 @@ from typing import Any
 
 import torch
 
-from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.interface import InContextModel
@@ -27,6 +27,7 @@ from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
 from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
+from mini_tabpfn.training.threads import thread_pool
 
 Monitor = Callable[[InContextModel], dict[str, float]]
 
@@ -68,7 +69,15 @@ class Trainer:
         folder: Path | None = None,
         monitors: Sequence[Monitor] = (),
         source_commit: str | None = None,
+        *,
+        model: InContextModel | None = None,
+        source: TaskSource | None = None,
     ) -> None:
+        """Callers pass `model` and `source`; the defaults go once `mtp train` does so.
+
+        `model=resume.network() if resume else build_network(recipe.model, recipe.seed.of("model"))`
+        and `source=Prior(recipe.prior, recipe.seed)` give the recipe's own.
+        """
         self.recipe, self.config, self.monitors = recipe, recipe.train, monitors
         self.folder, self.source_commit = folder, source_commit
         self.rank, ranks = gradients.rank_and_count()
@@ -80,9 +89,9 @@ class Trainer:
         default_workers = 0 if on_cpu else min(max(cores - 1, 1), MAX_WORKERS)
         self.workers = default_workers if machine.workers is None else machine.workers
 
-        self.prior = Prior(recipe.prior, recipe.seed)
-        self.tasks = TrainingTasks(self.prior, self.config, self.rank, ranks)
-        network = (
+        self.source = source or Prior(recipe.prior, recipe.seed)
+        self.tasks = TrainingTasks(self.source, self.config, self.rank, ranks)
+        network = model or (
             resume.network() if resume else build_network(recipe.model, recipe.seed.of("model"))
         )
         self.network = network.train().to(self.device)
@@ -103,7 +112,7 @@ class Trainer:
         stream = self.tasks.steps(self.progress.next_task, self.workers)
         with (
             gradients.process_group(self.device),
-            gradients.thread_pool(self.threads) as pool,
+            thread_pool(self.threads) as pool,
             deferred_signals() as signals,
         ):
             parameters = self.optimizer.parameters
@@ -185,7 +194,7 @@ class Trainer:
         config, progress, started = self.config, self.progress, time.monotonic()
         if not self.validation:
             shards = in_shards(range(config.validation_tasks), config.shard_size)
-            self.validation = [self.prior.batches("validation", shard) for shard in shards]
+            self.validation = [batches(self.source, "validation", shard) for shard in shards]
         watching = [pool.submit(self.watch, monitor) for monitor in self.monitors]
         loss = sum(pool.map(self.summed_loss, self.validation)) / config.validation_tasks
         watched = {name: float(value) for job in watching for name, value in job.result().items()}
@@ -232,11 +241,11 @@ class Trainer:
             step=self.progress.step,
             config={
                 "model": asdict(self.recipe.model),
-                "prior": asdict(self.recipe.prior),
+                "prior": self.source.describe()["settings"],
                 "seed": asdict(self.recipe.seed),
                 "train": asdict(self.config_as_run()),
             },
-            prior_version=PRIOR_VERSION,
+            prior_version=self.source.describe()["version"],
             source_commit=self.source_commit,
             torch_version=str(torch.__version__),
             device=str(self.device),

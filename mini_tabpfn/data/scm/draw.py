@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.source import TaskSize
 
 Array = NDArray[Any]
 MAX_DEVIATIONS = np.float32(12)  # keeps stacked nonlinear functions finite
@@ -40,16 +41,9 @@ class WeightedComponents:
 
 
 @dataclass(frozen=True)
-class Shape:
-    n_features: int
-    n_context: int
-    n_query: int
+class Shape(TaskSize):
     n_classes: int | None
     target: str
-
-    @property
-    def n_cells(self) -> int:
-        return (self.n_context + self.n_query) * self.n_features
 
 
 @dataclass

@@ -6,20 +6,20 @@ independent draws: a few dozen tasks already cover the ranges and match the targ
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import asdict, dataclass
 from math import isqrt
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
 
-from mini_tabpfn.data.episode import Batch, Episode, Split, TaskSpec, collate, kind_of
+from mini_tabpfn.data.episode import Batch, Episode, Split, TaskSpec, kind_of
 from mini_tabpfn.data.scm.components import bind_axes
-from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.scm.config import PRIOR_VERSION, PriorConfig
 from mini_tabpfn.data.scm.draw import Array, Draw, Shape, whole_number
 from mini_tabpfn.data.scm.latent_table import LatentTable
 from mini_tabpfn.data.seeds import Seeds, derive
+from mini_tabpfn.data.source import batches
 from mini_tabpfn.errors import UserError
 
 TASKS_PER_SHAPE, TASKS_PER_TARGET = 8, 4
@@ -52,7 +52,7 @@ class Prior:
             for split in get_args(Split)
         }
 
-    def shape(self, split: Split, task_id: int) -> Shape:
+    def size(self, split: Split, task_id: int) -> Shape:
         """The size and the kind of a task, without drawing it."""
         if split not in self._starts:
             raise UserError(f"split={split} is unknown: choose from {', '.join(self._starts)}.")
@@ -76,7 +76,7 @@ class Prior:
 
     def draw(self, split: Split, task_id: int, episode_index: int = 0) -> Task:
         """One task. Another `episode_index` gives other rows of the same mechanism."""
-        shape, task_seed = self.shape(split, task_id), derive(self.seeds.of("task"), split, task_id)
+        shape, task_seed = self.size(split, task_id), derive(self.seeds.of("task"), split, task_id)
         rejections: list[str] = []
         mechanism_attempt = 0
         for attempt in range(MAX_ATTEMPTS):
@@ -104,9 +104,17 @@ class Prior:
 
     def batches(self, split: Split, task_ids: Iterable[int], episode_index: int = 0) -> list[Batch]:
         """The tasks in order, with each stretch of one shape collated."""
-        episodes = [self.draw(split, task_id, episode_index).episode for task_id in task_ids]
-        stretches = groupby(episodes, lambda e: (e.x_context.shape, e.x_query.shape, e.n_classes))
-        return [collate(list(stretch)) for _, stretch in stretches]
+        return batches(self, split, task_ids, episode_index)
+
+    def episode(self, split: Split, task_id: int, episode_index: int = 0) -> Episode:
+        """The rows of one task, without their provenance."""
+        return self.draw(split, task_id, episode_index).episode
+
+    def describe(self) -> dict[str, Any]:
+        """The prior's config and version."""
+        return {"settings": asdict(self.config), "version": PRIOR_VERSION}
+
+    shape = size  # until `mtp sample` calls `size`
 
 
 def _fault(y_N: Array, n_classes: int | None) -> str | None:
