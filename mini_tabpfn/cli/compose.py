@@ -30,7 +30,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_dump
 
-from mini_tabpfn.cli.schema import CommandConfig
+from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
 from mini_tabpfn.run_folders.folder import plain
@@ -41,7 +41,7 @@ class Composer:
 
     def __init__(self, command: str, config_dir: Path | None = None) -> None:
         self.command = command
-        self.config_class = command_module(command).Config
+        self.config_class = command_module("configs", command).Config
         self.types = dict(typed_keys(self.config_class))
         self.schema = OmegaConf.structured(self.config_class)
         for key, kind in self.types.items():
@@ -130,8 +130,8 @@ class Composer:
         return f"{' '.join(str(error).split())}; {see_help}"
 
 
-def command_module(command: str) -> Any:
-    return import_module(f"mini_tabpfn.cli.commands.{command.replace('-', '_')}")
+def command_module(package: str, command: str) -> Any:
+    return import_module(f"mini_tabpfn.cli.{package}.{command.replace('-', '_')}")
 
 
 def typed_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -21,7 +21,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from mini_tabpfn.cli.compose import Composer, command_module
-from mini_tabpfn.cli.schema import CommandConfig
+from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import RunFolder, list_runs
 from mini_tabpfn.training.config import available_cores
@@ -36,7 +36,7 @@ class Job:
     sweep_job: int | None = None
 
     def run(self) -> None:
-        module = command_module(self.command)
+        module = command_module("commands", self.command)
         if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 alone has a folder
             if self.command == "train":
                 module.assist(self.config, self.overrides)

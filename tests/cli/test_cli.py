@@ -13,8 +13,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mini_tabpfn.cli.compose import Composer
+from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.main import COMMANDS, main
-from mini_tabpfn.cli.schema import CommandConfig
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
 from mini_tabpfn.run_folders.folder import Run, RunFolder, latest_training_run, list_runs, sha256

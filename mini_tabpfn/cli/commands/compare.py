@@ -1,93 +1,31 @@
 """`mtp compare`: choose a model for one table on validation rows, test it once, and save it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.schema import CommandConfig
+import numpy as np
+import pandas as pd
+
+from mini_tabpfn.cli.configs.compare import Config
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.catalogue import CANDIDATES, check_models, make_model
+from mini_tabpfn.estimators.catalogue import make_model
+from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
+from mini_tabpfn.evaluation.selection import comparison, splitting
+from mini_tabpfn.evaluation.selection.splitting import copy_ids
+from mini_tabpfn.reporting.compare import ComparisonReport
 from mini_tabpfn.run_folders.folder import RunFolder, sha256
-from mini_tabpfn.tables.options import ReadOptions, check_kind
-
-if TYPE_CHECKING:
-    from mini_tabpfn.tables.reading import Labelled
+from mini_tabpfn.tables.reading import Labelled, Reader
+from mini_tabpfn.tables.schema import Schema, refusing_stray_text
+from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
 # The first of each is the default.
 METRICS = {"classification": ["log_loss", "accuracy", "auc"], "regression": ["mae", "rmse"]}
 
 
-@dataclass(kw_only=True)
-class Config(CommandConfig):
-    """data=FILE         one table to split; or give train=, validation= and test=
-    target=NAME       the column to predict
-    order_by=NAME     split by this date or number: the latest rows are the test rows
-    group_by=NAME     keep the rows of each group, such as a patient, on one side
-    models=[a,b]      the candidates; by default all
-    tune=N            also try N random settings of every candidate
-    metric=           choose by mae or rmse; for classes by log_loss, accuracy or auc
-    run=FOLDER        the training run for mini_tabpfn (default: the bundled model)
-    kind= categorical= ignore= read.*    as for `mtp predict`
-    """
-
-    target: str
-    data: Path | None = None
-    train: Path | None = None
-    validation: Path | None = None
-    test: Path | None = None
-    order_by: str | None = None
-    group_by: str | None = None
-    validation_share: float = 0.2
-    test_share: float = 0.2
-    models: list[str] = field(default_factory=lambda: list(CANDIDATES))
-    tune: int = 0
-    metric: str | None = None
-    run: Path | None = None
-    kind: str = "auto"
-    categorical: list[str] = field(default_factory=list)
-    ignore: list[str] = field(default_factory=list)
-    read: ReadOptions
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_kind(self.kind)
-        check_models(self.models)
-        if list(self.files) not in (["data"], ["train", "validation", "test"]):
-            raise UserError("give either data=FILE, or all of train=, validation= and test=")
-        if sum(map(bool, (self.order_by, self.group_by, self.train))) > 1:
-            raise UserError("give one way to split: order_by=, group_by=, or three files")
-        if self.target in [*self.ignore, *self.categorical, self.order_by, self.group_by]:
-            raise UserError(
-                "the target cannot also be in ignore, categorical, order_by or group_by"
-            )
-        if not min(self.shares) > 0:
-            raise UserError("validation_share and test_share must be above 0, and sum to below 1")
-        if not self.models:
-            raise UserError(f"models is empty; choose from {', '.join(CANDIDATES)}")
-        if self.tune < 0 or not 0 <= self.seed < 2**32:
-            raise UserError("tune and seed must be from 0 up, and seed below 2**32")
-
-    @property
-    def files(self) -> dict[str, Path]:
-        keys = ("data", "train", "validation", "test")
-        return {key: getattr(self, key) for key in keys if getattr(self, key)}
-
-    @property
-    def shares(self) -> list[float]:
-        return [1 - self.validation_share - self.test_share, self.validation_share, self.test_share]
-
-
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
-    from mini_tabpfn.evaluation.selection import comparison
-    from mini_tabpfn.reporting.compare import ComparisonReport
-    from mini_tabpfn.tables.schema import Schema, refusing_stray_text
 
     checkpoint = None
     if "mini_tabpfn" in config.models:
-        from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
-
         folder.record(
             prior_version=load_checkpoint(config.run).prior_version, parent_run=config.run
         )
@@ -145,12 +83,8 @@ def run(config: Config, folder: RunFolder) -> None:
     report.save()
 
 
-def split(config: Config, folder: RunFolder) -> tuple[list["Labelled"], list[str]]:
+def split(config: Config, folder: RunFolder) -> tuple[list[Labelled], list[str]]:
     """The three parts of `data`, and sentences on how they were made."""
-    import pandas as pd
-
-    from mini_tabpfn.evaluation.selection import splitting
-    from mini_tabpfn.tables.reading import Reader
 
     assert config.data
     key = config.order_by or config.group_by
@@ -181,14 +115,8 @@ def split(config: Config, folder: RunFolder) -> tuple[list["Labelled"], list[str
     return parts, [note, *left_out(table.unlabelled)]
 
 
-def read(config: Config) -> tuple[list["Labelled"], list[str]]:
+def read(config: Config) -> tuple[list[Labelled], list[str]]:
     """The three files, with the training file's columns and kind."""
-    import numpy as np
-    import pandas as pd
-
-    from mini_tabpfn.evaluation.selection.splitting import copy_ids
-    from mini_tabpfn.tables.reading import Reader
-    from mini_tabpfn.tables.schema import Schema
 
     reader, (first, *others) = Reader(config.read), config.files.values()
     train = reader.labelled(first, config.target, config.kind, config.categorical, config.ignore)
@@ -210,7 +138,7 @@ def left_out(count: int) -> list[str]:
     return [f"Rows left out for an empty target: {count:,}."] if count else []
 
 
-def unseen_classes(train: "Labelled", *others: "Labelled") -> list[str]:
+def unseen_classes(train: Labelled, *others: Labelled) -> list[str]:
     if not train.classify:
         return []
     known = set(map(str, train.y))
@@ -223,7 +151,7 @@ def unseen_classes(train: "Labelled", *others: "Labelled") -> list[str]:
     ]
 
 
-def choose_metric(asked: str | None, train: "Labelled", validation: "Labelled") -> str:
+def choose_metric(asked: str | None, train: Labelled, validation: Labelled) -> str:
     choices = METRICS[train.kind]
     if asked not in (None, *choices):
         raise UserError(f"metric is {asked!r}; for {train.kind} choose from {', '.join(choices)}")

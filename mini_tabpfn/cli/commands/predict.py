@@ -5,84 +5,24 @@ Rows are read, answered and written a chunk at a time. `out` is replaced only on
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from mini_tabpfn.cli.schema import CommandConfig
+import pandas as pd
+
+from mini_tabpfn.cli.configs.predict import Config
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, RunFolder, sha256
-from mini_tabpfn.tables.options import ReadOptions, check_kind
+from mini_tabpfn.estimators.ensemble import Ensemble
+from mini_tabpfn.estimators.predictor import Predictor
+from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
+from mini_tabpfn.reporting.predict import PredictionReport
+from mini_tabpfn.run_folders.folder import RunFolder, sha256
+from mini_tabpfn.tables.reading import Reader
+from mini_tabpfn.tables.schema import Schema, refusing_stray_text
 from mini_tabpfn.tables.writing import suffix_of, write_table
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from mini_tabpfn.estimators.predictor import Predictor
-    from mini_tabpfn.reporting.predict import PredictionReport
-    from mini_tabpfn.tables.reading import Reader
-
-
-@dataclass(kw_only=True)
-class Config(CommandConfig):
-    """train=FILE        labelled rows: CSV, TSV, gzip, Parquet or xlsx
-    target=NAME       the column to predict
-    test=FILE         rows to predict; by default those of train= whose target is empty
-    out=FILE          .csv, .tsv, .csv.gz or .parquet; by default predictions.csv in the run folder
-    run=FOLDER        a training run (default: the bundled model), or a compare run without train=
-    kind=             classification or regression, if auto guesses wrong
-    categorical=[a,b] columns whose numbers are codes
-    ignore=[a,b]      columns to leave out, such as a numeric ID
-    read.*            decimal=, and dates=day_first settle an ambiguous file
-    """
-
-    train: Path | None = None
-    test: Path | None = None
-    target: str | None = None
-    out: Path | None = None
-    run: Path | None = None
-    kind: str = "auto"
-    interval: float = 0.9
-    categorical: list[str] = field(default_factory=list)
-    ignore: list[str] = field(default_factory=list)
-    read: ReadOptions
-    n_estimators: int | None = None
-    device: str = "auto"
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_kind(self.kind)
-        if self.uses_saved_model:
-            if self.train or not self.test:
-                raise UserError(f"{self.run} holds a fitted model; give it test=FILE and no train=")
-            if self.kind != "auto" or self.categorical or self.ignore or self.n_estimators:
-                raise UserError(
-                    f"{self.run} holds a fitted model, which kind=, categorical=, ignore= and "
-                    "n_estimators= cannot change; leave them out, or run `mtp compare` again"
-                )
-        elif not self.train or not self.target:
-            raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
-        if self.target in [*self.ignore, *self.categorical]:
-            raise UserError("the target cannot be in ignore= or categorical=; kind= sets its type")
-        if not 0 < self.interval < 1:
-            raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
-        if self.seed < 0:
-            raise UserError(f"seed is {self.seed}; give a number from 0 up")
-        if self.out:
-            suffix_of(self.out)
-            for source in filter(None, (self.train, self.test)):
-                if source.exists() and self.out.exists() and self.out.samefile(source):
-                    raise UserError(f"out={self.out} would overwrite an input; give another name")
-
-    @property
-    def uses_saved_model(self) -> bool:
-        return self.run is not None and Run.read(self.run).command == "compare"
+from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
 
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.reporting.predict import PredictionReport
-    from mini_tabpfn.tables.reading import Reader
-    from mini_tabpfn.tables.schema import refusing_stray_text
 
     reader, report = Reader(config.read), PredictionReport(folder.path)
     written = folder.path / f"predictions{suffix_of(config.out) if config.out else '.csv'}"
@@ -101,12 +41,8 @@ def run(config: Config, folder: RunFolder) -> None:
 
 
 def fitted(
-    config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
-) -> "Predictor":
-    from mini_tabpfn.estimators.ensemble import Ensemble
-    from mini_tabpfn.estimators.predictor import Predictor
-    from mini_tabpfn.tables.schema import Schema
-    from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
+    config: Config, reader: Reader, folder: RunFolder, report: PredictionReport
+) -> Predictor:
 
     assert config.train and config.target
     checkpoint = load_checkpoint(config.run)
@@ -146,11 +82,7 @@ def fitted(
     )
 
 
-def saved(
-    config: Config, reader: "Reader", folder: RunFolder, report: "PredictionReport"
-) -> "Predictor":
-    from mini_tabpfn.estimators.predictor import Predictor
-    from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
+def saved(config: Config, reader: Reader, folder: RunFolder, report: PredictionReport) -> Predictor:
 
     assert config.run
     model = load_model(config.run)
@@ -164,10 +96,9 @@ def saved(
 
 
 def answered(
-    config: Config, reader: "Reader", predictor: "Predictor", report: "PredictionReport"
-) -> Iterator["pd.DataFrame"]:
+    config: Config, reader: Reader, predictor: Predictor, report: PredictionReport
+) -> Iterator[pd.DataFrame]:
     """Each input row as it was typed, followed by its answer."""
-    import pandas as pd
 
     source, to_fill = (config.test, None) if config.test else (config.train, config.target)
     assert source

@@ -1,38 +1,24 @@
 """`mtp report`: list runs, and compare the training runs among them that finished whole."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import pandas as pd
 
-from mini_tabpfn.cli.scoring import TasksConfig, contest_of, load_entrants
+from mini_tabpfn.cli.configs.report import Config
+from mini_tabpfn.cli.scoring import logged_evaluation
 from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.evaluation.runs import load_runs
+from mini_tabpfn.evaluation.synthetic.heldout import priors_of
+from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.reporting.report import add_comparison
 from mini_tabpfn.run_folders.folder import Run, RunFolder, list_runs
 from mini_tabpfn.run_folders.selection import latest_sweep, select_runs
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(kw_only=True)
-class Config(TasksConfig):
-    """runs=     run folders, a folder of runs, a pattern, a sweep's id, or a list of those;
-              by default the latest training sweep, or all runs if there is none
-    n_tasks=  held-out tasks on which the runs are compared, shared out among their priors
-    """
-
-    runs: str | None = None
-    n_tasks: int = 256
+from mini_tabpfn.training.checkpoint import load_checkpoint
 
 
 def run(config: Config, folder: RunFolder) -> None:
     runs = [run for run in chosen_runs(config) if run.path.resolve() != folder.path.resolve()]
     if not runs:
         raise UserError(f"{config.runs or config.runs_dir} has no runs; run `mtp train` first")
-    import pandas as pd
-
-    from mini_tabpfn.evaluation.synthetic.heldout import priors_of
-    from mini_tabpfn.reporting.markdown import Report
-    from mini_tabpfn.reporting.report import add_comparison
 
     listing, histories, files = [], {}, {}
     for run in runs:
@@ -55,9 +41,9 @@ def run(config: Config, folder: RunFolder) -> None:
     report = Report(folder.path, "Runs compared")
     report.table(pd.DataFrame(listing).dropna(axis="columns", how="all"), "Runs", show=True)
     if files:
-        entrants = load_entrants(files, folder)
+        entrants = load_runs(files, folder)
         share = -(-config.n_tasks // len(priors_of(entrants)))
-        scores = contest_of(entrants, [], share, config.seed, folder).heldout()
+        scores = logged_evaluation(entrants, [], share, config.seed, folder).heldout()
         add_comparison(report, entrants, histories, scores)
     else:
         folder.log(*listing)
@@ -76,11 +62,8 @@ def chosen_runs(config: Config) -> list[Run]:
     return everything
 
 
-def read_history(run: Run) -> "pd.DataFrame":
+def read_history(run: Run) -> pd.DataFrame:
     """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
-    import pandas as pd
-
-    from mini_tabpfn.training.checkpoint import load_checkpoint
 
     checkpoint = load_checkpoint(run.path)
     _ = checkpoint.network(), checkpoint.prior

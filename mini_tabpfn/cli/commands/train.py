@@ -4,43 +4,21 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from mini_tabpfn.cli.schema import CommandConfig
+from mini_tabpfn.cli.configs.train import Config
+from mini_tabpfn.cli.progress import describe, live_bar
 from mini_tabpfn.data.scm.config import PRIOR_VERSION
-from mini_tabpfn.errors import UserError
+from mini_tabpfn.evaluation.real import RealMonitor
+from mini_tabpfn.evaluation.synthetic import monitor
+from mini_tabpfn.reporting.train import write_training_report
 from mini_tabpfn.run_folders.folder import RunFolder
-from mini_tabpfn.training.config import Machine, Recipe
-
-if TYPE_CHECKING:
-    from mini_tabpfn.training.checkpoint import Checkpoint
-    from mini_tabpfn.training.trainer import Monitor, Progress, Trainer
-
-
-@dataclass(kw_only=True)
-class Config(Machine, Recipe, CommandConfig):
-    """train.minutes=M  train for M minutes; the manifest records the steps that this came to
-    train.steps=N    train for N steps; if both are given, this one counts
-    resume=RUN       go on from a run's last.pt with its settings, in a new folder
-    threads=N        cores to use; on a CPU the weights do not depend on it
-    """
-
-    resume: Path | None = None
-    tensorboard: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.tensorboard and not find_spec("tensorboard"):
-            raise UserError("tensorboard=true needs TensorBoard; run `pip install tensorboard`")
+from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.resume import inherit, resumed
+from mini_tabpfn.training.trainer import Monitor, Progress, Trainer
 
 
 def run(config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.reporting.train import write_training_report
-    from mini_tabpfn.training.resume import inherit
-    from mini_tabpfn.training.trainer import Trainer
 
     config, checkpoint = settle(config, folder.manifest["overrides"])
     saves, commit = folder.path / "checkpoints", folder.manifest["source_commit"]
@@ -76,14 +54,12 @@ def run(config: Config, folder: RunFolder) -> None:
 
 def assist(config: Config, overrides: Sequence[str]) -> None:
     """The part of a rank above 0 under torchrun: it has no folder and prints nothing."""
-    from mini_tabpfn.training.trainer import Trainer
 
     config, checkpoint = settle(config, overrides)
     Trainer(config, config, checkpoint).run(lambda progress: None, time.monotonic())
 
 
-def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, "Checkpoint | None"]:
-    from mini_tabpfn.training.resume import resumed
+def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, Checkpoint | None]:
 
     typed = [word.partition("=")[0].lstrip("+") for word in overrides]
     config, checkpoint = resumed(config, config.resume, typed) if config.resume else (config, None)
@@ -92,21 +68,16 @@ def settle(config: Config, overrides: Sequence[str]) -> tuple[Config, "Checkpoin
     return config, checkpoint
 
 
-def monitors(config: Config) -> list["Monitor"]:
+def monitors(config: Config) -> list[Monitor]:
     chosen: list[Monitor] = []
     if config.train.monitor_tasks:
-        from mini_tabpfn.evaluation.synthetic import monitor
-
         chosen.append(monitor.Monitor(config.prior, config.seed, config.train.monitor_tasks))
     if config.train.real_data:
-        from mini_tabpfn.evaluation.real import RealMonitor
-
         chosen.append(RealMonitor(config.train.real_data))
     return chosen
 
 
-def train(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
-    from mini_tabpfn.cli.progress import describe, live_bar
+def train(trainer: Trainer, config: Config, folder: RunFolder) -> None:
 
     with ExitStack() as stack:
         update_bar = stack.enter_context(live_bar(config.train.minutes))
@@ -115,7 +86,7 @@ def train(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
 
             board = stack.enter_context(SummaryWriter(str(folder.path / "tensorboard")))
 
-        def on_step(progress: "Progress") -> None:
+        def on_step(progress: Progress) -> None:
             for row in progress.history[len(folder.rows) :]:
                 known = {name: value for name, value in row.items() if not math.isnan(value)}
                 folder.log(dict.fromkeys(row) | known)
@@ -130,7 +101,7 @@ def train(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
         trainer.run(on_step, folder.started)
 
 
-def record_progress(trainer: "Trainer", config: Config, folder: RunFolder) -> None:
+def record_progress(trainer: Trainer, config: Config, folder: RunFolder) -> None:
     progress = trainer.progress
     counts = ("step", "steps", "tasks_seen", "cells_seen", "skipped_steps", "best_step")
     folder.record(

@@ -6,7 +6,6 @@ only in their seeds share one `model` label, so every mean and difference below 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import repeat
 
 import pandas as pd
@@ -15,63 +14,12 @@ from mini_tabpfn.data.scm.config import PriorConfig, check_prior_version
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.intervals import Estimate, estimate
+from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.ood import Shift
 from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.task_baselines import has_bayes_predictor, score_baseline
-from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
-from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import available_cores
 from mini_tabpfn.training.gradients import thread_pool
-
-
-@dataclass(frozen=True, eq=False)
-class EvaluatedRun:
-    """A training run, with the names that tell it from the other runs."""
-
-    run: str
-    checkpoint: Checkpoint
-    network: InContextModel
-    settings: Settings
-    prior_label: str
-    untrained_label: str
-
-    @property
-    def label(self) -> str:
-        return label_of(self.settings) or "trained"
-
-    @property
-    def pool(self) -> int | None:
-        return self.checkpoint.config["train"].get("task_pool")
-
-    @property
-    def pool_label(self) -> str:
-        return f"pool of {self.label}"
-
-    @cached_property
-    def untrained(self) -> InContextModel:
-        return self.checkpoint.untrained_network()
-
-
-def enter(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
-    recipes = [recipe_of(checkpoint.config) for checkpoint in checkpoints.values()]
-    priors, models = (
-        map(label_of, differing_settings([{part: recipe[part]} for recipe in recipes]))
-        for part in ("prior", "model")
-    )
-    return [
-        EvaluatedRun(
-            run=run,
-            checkpoint=checkpoint,
-            network=checkpoint.network(),
-            settings=settings,
-            prior_label=prior or checkpoint.prior.name,
-            untrained_label=f"untrained {model}".strip(),
-        )
-        for (run, checkpoint), settings, prior, model in zip(
-            checkpoints.items(), differing_settings(recipes), priors, models, strict=True
-        )
-    ]
 
 
 def priors_of(entrants: Sequence[EvaluatedRun]) -> dict[str, PriorConfig]:

@@ -1,0 +1,27 @@
+"""The keys of `mtp eval-ood`."""
+
+from dataclasses import dataclass, field
+
+from mini_tabpfn.cli.configs.shared import ScoringConfig
+from mini_tabpfn.errors import UserError
+
+
+@dataclass(kw_only=True)
+class Config(ScoringConfig):
+    """ood=        a list of suites and shifts
+                standard: nine named shifts, each of which can also be chosen alone
+                function, target, context_rows, features, noise_scale, missing, distance:
+                  that axis at several values; axes: all seven
+                your own: graph:star+features:20..30, or function:mlp/rules
+    n_tasks=    tasks of each shift
+    run=, checkpoint=, baselines= and seed.run= are as in `mtp eval-heldout --help`
+    """
+
+    ood: list[str] = field(default_factory=lambda: ["standard"])
+    n_tasks: int = 48
+    baselines: list[str] = field(default_factory=lambda: ["mean", "linear"])
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.ood:
+            raise UserError("ood is empty; choose a suite, such as ood=standard")

@@ -1,0 +1,66 @@
+"""The keys of `mtp predict`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mini_tabpfn.cli.configs.shared import CommandConfig
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import Run
+from mini_tabpfn.tables.options import ReadOptions, check_kind
+from mini_tabpfn.tables.writing import suffix_of
+
+
+@dataclass(kw_only=True)
+class Config(CommandConfig):
+    """train=FILE        labelled rows: CSV, TSV, gzip, Parquet or xlsx
+    target=NAME       the column to predict
+    test=FILE         rows to predict; by default those of train= whose target is empty
+    out=FILE          .csv, .tsv, .csv.gz or .parquet; by default predictions.csv in the run folder
+    run=FOLDER        a training run (default: the bundled model), or a compare run without train=
+    kind=             classification or regression, if auto guesses wrong
+    categorical=[a,b] columns whose numbers are codes
+    ignore=[a,b]      columns to leave out, such as a numeric ID
+    read.*            decimal=, and dates=day_first settle an ambiguous file
+    """
+
+    train: Path | None = None
+    test: Path | None = None
+    target: str | None = None
+    out: Path | None = None
+    run: Path | None = None
+    kind: str = "auto"
+    interval: float = 0.9
+    categorical: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    read: ReadOptions
+    n_estimators: int | None = None
+    device: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_kind(self.kind)
+        if self.uses_saved_model:
+            if self.train or not self.test:
+                raise UserError(f"{self.run} holds a fitted model; give it test=FILE and no train=")
+            if self.kind != "auto" or self.categorical or self.ignore or self.n_estimators:
+                raise UserError(
+                    f"{self.run} holds a fitted model, which kind=, categorical=, ignore= and "
+                    "n_estimators= cannot change; leave them out, or run `mtp compare` again"
+                )
+        elif not self.train or not self.target:
+            raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
+        if self.target in [*self.ignore, *self.categorical]:
+            raise UserError("the target cannot be in ignore= or categorical=; kind= sets its type")
+        if not 0 < self.interval < 1:
+            raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
+        if self.seed < 0:
+            raise UserError(f"seed is {self.seed}; give a number from 0 up")
+        if self.out:
+            suffix_of(self.out)
+            for source in filter(None, (self.train, self.test)):
+                if source.exists() and self.out.exists() and self.out.samefile(source):
+                    raise UserError(f"out={self.out} would overwrite an input; give another name")
+
+    @property
+    def uses_saved_model(self) -> bool:
+        return self.run is not None and Run.read(self.run).command == "compare"

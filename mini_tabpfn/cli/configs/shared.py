@@ -1,0 +1,52 @@
+"""The keys that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.catalogue import BASELINES, check_models
+
+MAX_TASKS = 10_000  # a set of tasks is held in memory while every model is scored on it
+
+
+@dataclass(kw_only=True)
+class CommandConfig:
+    """The key that every command has: where its run folder is made."""
+
+    runs_dir: Path = Path("runs")
+
+
+@dataclass(kw_only=True)
+class TasksConfig(CommandConfig):
+    """How many synthetic tasks to score on, and the seeds that choose them."""
+
+    n_tasks: int
+    seed: Seeds
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.n_tasks <= MAX_TASKS:
+            raise UserError(f"n_tasks is {self.n_tasks}; choose from 1 to {MAX_TASKS:,}")
+
+
+@dataclass(kw_only=True)
+class RunsConfig(CommandConfig):
+    """Which training runs to score, and beside which baselines."""
+
+    run: str | None = None
+    checkpoint: str = "best"
+    baselines: list[str]
+
+    def __post_init__(self) -> None:
+        check_models(self.baselines, BASELINES)
+        if self.checkpoint not in ("best", "last"):
+            raise UserError(f"checkpoint is {self.checkpoint!r}; choose best or last")
+
+
+@dataclass(kw_only=True)
+class ScoringConfig(RunsConfig, TasksConfig):
+    """The keys of a command that scores training runs on synthetic tasks."""
+
+    def __post_init__(self) -> None:
+        RunsConfig.__post_init__(self)
+        TasksConfig.__post_init__(self)

@@ -1,0 +1,26 @@
+"""The keys of `mtp train`."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from mini_tabpfn.cli.configs.shared import CommandConfig
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.training.config import Machine, Recipe
+
+
+@dataclass(kw_only=True)
+class Config(Machine, Recipe, CommandConfig):
+    """train.minutes=M  train for M minutes; the manifest records the steps that this came to
+    train.steps=N    train for N steps; if both are given, this one counts
+    resume=RUN       go on from a run's last.pt with its settings, in a new folder
+    threads=N        cores to use; on a CPU the weights do not depend on it
+    """
+
+    resume: Path | None = None
+    tensorboard: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise UserError("tensorboard=true needs TensorBoard; run `pip install tensorboard`")

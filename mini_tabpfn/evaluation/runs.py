@@ -1,0 +1,102 @@
+"""Load the training runs to evaluate, and label each by the settings in which they differ."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mini_tabpfn.models.interface import InContextModel
+from mini_tabpfn.run_folders.folder import RunFolder
+from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
+from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluatedRun:
+    """A training run, with the labels that tell it from the other runs in one evaluation.
+
+    Attributes
+    ----------
+    run : str
+        The run's folder, or `bundled`.
+    checkpoint : Checkpoint
+    network : InContextModel
+        The checkpoint's trained model.
+    settings : dict of str to str
+        This run's values of the config keys, seeds aside, that are not the same in all runs.
+    prior_label, untrained_label : str
+        The names in reports of its prior, and of its model before training.
+    """
+
+    run: str
+    checkpoint: Checkpoint
+    network: InContextModel
+    settings: Settings
+    prior_label: str
+    untrained_label: str
+
+    @property
+    def label(self) -> str:
+        """Its name in reports. Runs that differ only in their seeds share one."""
+        return label_of(self.settings) or "trained"
+
+    @property
+    def pool(self) -> int | None:
+        """The size of the fixed pool of tasks that it trained on, if it had one."""
+        return self.checkpoint.config["train"].get("task_pool")
+
+    @property
+    def pool_label(self) -> str:
+        """The name in reports of that pool."""
+        return f"pool of {self.label}"
+
+    @cached_property
+    def untrained(self) -> InContextModel:
+        """The model with the weights that training started from."""
+        return self.checkpoint.untrained_network()
+
+
+def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
+    """Load checkpoints for an evaluation, and keep a copy of each in its folder.
+
+    Parameters
+    ----------
+    files : dict of str to Path
+        The checkpoint file of each run, by the run's name.
+    folder : RunFolder
+        The folder of the evaluation.
+
+    Returns
+    -------
+    list of EvaluatedRun
+        A run that was repeated with the same seeds is listed once: it is the same model, and must
+        not count as another seed.
+    """
+    loaded = {run: load_checkpoint(file) for run, file in files.items()}
+    distinct = {str((c.config, c.prior_version, c.step)): (run, c) for run, c in loaded.items()}
+    for number, file in enumerate(files.values(), 1):
+        folder.copy_checkpoint(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
+    if len(files) == 1:
+        ((run, checkpoint),) = loaded.items()
+        folder.record(parent_run=run, prior_version=checkpoint.prior_version)
+    return _labelled(dict(distinct.values()))
+
+
+def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
+    recipes = [recipe_of(checkpoint.config) for checkpoint in checkpoints.values()]
+    priors, models = (
+        map(label_of, differing_settings([{part: recipe[part]} for recipe in recipes]))
+        for part in ("prior", "model")
+    )
+    return [
+        EvaluatedRun(
+            run=run,
+            checkpoint=checkpoint,
+            network=checkpoint.network(),
+            settings=settings,
+            prior_label=prior or checkpoint.prior.name,
+            untrained_label=f"untrained {model}".strip(),
+        )
+        for (run, checkpoint), settings, prior, model in zip(
+            checkpoints.items(), differing_settings(recipes), priors, models, strict=True
+        )
+    ]
