@@ -1,1 +1,1 @@
-"""Users' tables: reading files, and the column schema that is fixed at fit."""
+"""Users' tables: reading and writing files, and the column schema that `fit` learns."""

@@ -1,8 +1,8 @@
-"""What a cell means: a gap, a number, a moment in time, or a word.
+"""What a single cell means: a missing value, a number, a date or text.
 
-Meaning comes from the value and never from the dtype, so 1, 1.0, True and "1.0" are one value,
-and a column that is empty in some batch of rows cannot change its type. Each distinct value of a
-column is looked at once.
+The meaning comes from the value and never from the column's dtype. So 1, 1.0, True and "1.0" are
+the same value, and a column that happens to be empty in one batch of rows keeps its type. For
+speed, each distinct value of a column is parsed once. A "word" is the text of one such value.
 """
 
 import re
@@ -18,24 +18,35 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 RawColumn: TypeAlias = pd.Series | np.ndarray
 
-GAP_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
+MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 # Dates with one meaning: the year comes first, or the month has a name.
-CLEAR_DATE = re.compile(
+UNAMBIGUOUS_DATE = re.compile(
     r"\d{4}(-\d\d$|[-/.]\d\d?[-/.]\d)|(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{4}"
 )
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 
 
 @dataclass(frozen=True)
-class Distinct:
-    """A column as its distinct values. `words[codes]` is the column; gaps have the last code."""
+class DistinctValues:
+    """A column, stored as its distinct values and one code per row.
+
+    For example, ["a", 1.0, None, " a"] has the words ["a", "1"] and the codes [0, 1, 2, 0].
+
+    Attributes
+    ----------
+    words : list of str
+        The distinct values, each in its `canonical` spelling.
+    codes : ndarray of shape (rows,)
+        Each row's index into `words`, or `len(words)` where the cell is missing.
+    """
 
     words: list[str]
     codes: NDArray[np.intp]
 
     @classmethod
-    def of(cls, column: RawColumn) -> "Distinct":
+    def of(cls, column: RawColumn) -> "DistinctValues":
+        """Factorize a column, merging the values that have the same canonical spelling."""
         index: dict[str, int] = {}
         try:
             codes, values = pd.factorize(column)
@@ -43,28 +54,29 @@ class Distinct:
             codes, values = pd.factorize(pd.Series(column).map(str, na_action="ignore"))
         words = [canonical(value) for value in values.tolist()]
         merged = [index.setdefault(word, len(index)) if word else None for word in words]
-        gap = len(index)
-        # pandas gives gaps the code -1, which picks the entry appended here.
-        table = np.array([gap if code is None else code for code in merged] + [gap], dtype=np.intp)
+        missing = len(index)
+        # pandas gives missing cells the code -1, which picks the entry appended here.
+        table = np.array([missing if code is None else code for code in [*merged, None]], np.intp)
         return cls(list(index), table[codes])
 
-    def spread(self, values: Floats | list[float]) -> Floats:
-        """One value per row, from one per distinct word."""
+    def per_row(self, values: Floats | list[float]) -> Floats:
+        """Expand one value per word to one value per row, with NaN for missing cells."""
         return np.append(np.asarray(values, dtype=np.float64), np.nan)[self.codes]
 
     def counts(self) -> NDArray[np.intp]:
+        """Count the rows that hold each word."""
         return np.bincount(self.codes, minlength=len(self.words) + 1)[:-1]
 
 
-def tidy(value: object) -> str:
-    """Text without the differences that cannot be seen."""
+def clean_text(value: object) -> str:
+    """Remove invisible differences: outer spaces, and the way accents are encoded."""
     return unicodedata.normalize("NFC", str(value).strip())
 
 
 def canonical(value: object) -> str:
-    """One spelling for all forms of a value, and the empty word for a gap."""
-    word = tidy(value.total_seconds() if isinstance(value, timedelta) else value)
-    if word.lower() in GAP_WORDS:
+    """Return one spelling for all forms of a value: "1" for 1.0 or True, and "" if missing."""
+    word = clean_text(value.total_seconds() if isinstance(value, timedelta) else value)
+    if word.lower() in MISSING_WORDS:
         return ""
     number = as_number(word)
     if np.isnan(number):
@@ -74,7 +86,7 @@ def canonical(value: object) -> str:
 
 
 def as_number(word: str) -> float:
-    """NaN unless the word is a number. Python would take the code "1_2" for twelve."""
+    """Parse a number or a truth value, or return NaN. A code such as "1_2" is not twelve."""
     try:
         return np.nan if "_" in word else float(word)
     except ValueError:
@@ -82,26 +94,27 @@ def as_number(word: str) -> float:
 
 
 def as_numbers(words: list[str]) -> Floats:
+    """Apply `as_number` to each word."""
     return np.array([as_number(word) for word in words], dtype=np.float64)
 
 
 def as_seconds(words: list[str]) -> Floats:
-    """Seconds since 1970 for the words that are clear dates, and NaN for the others."""
-    dates = [word if CLEAR_DATE.match(word) else None for word in words]
+    """Convert unambiguous dates to seconds since 1970, and all other words to NaN."""
+    dates = [word if UNAMBIGUOUS_DATE.match(word) else None for word in words]
     if not any(dates):
         return np.full(len(words), np.nan)
     return seconds(pd.to_datetime(dates, format="mixed", errors="coerce", utc=True))
 
 
 def seconds(times: RawColumn | pd.Index) -> Floats:
-    """Datetimes (taken as UTC if they have no zone) or durations, in seconds."""
+    """Convert durations to seconds, and datetimes (UTC by default) to seconds since 1970."""
     if times.dtype.kind == "M":
         times = pd.to_datetime(pd.Index(times), utc=True) - EPOCH
     return np.asarray(pd.to_timedelta(pd.Index(times)).total_seconds(), dtype=np.float64)
 
 
 def native_numbers(column: RawColumn) -> Floats | None:
-    """The column as float64 if its dtype already holds numbers or times."""
+    """Return the column as float64 if its dtype holds numbers or times, and otherwise None."""
     if column.dtype.kind in "mM":
         return seconds(column)
     if column.dtype.kind not in "biuf":

@@ -1,6 +1,6 @@
-"""From a file to its cells, as they were typed, in chunks of bounded size.
+"""Read a file's cells as they were typed, in chunks of bounded size.
 
-DuckDB reads delimited text, whose dialect it detects, and Parquet; calamine reads workbooks.
+DuckDB reads Parquet and delimited text, whose delimiter it detects. Calamine reads workbooks.
 """
 
 import glob
@@ -15,18 +15,33 @@ import pandas as pd
 from python_calamine import CalamineError
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import tidy
+from mini_tabpfn.tables.cells import clean_text
 from mini_tabpfn.tables.options import ReadOptions
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-CHUNK_CELLS, CHUNK_ROWS = 2_000_000, 65_536
+CHUNK_CELLS, CHUNK_ROWS = 2_000_000, 65_536  # limits on a chunk, which bound the memory in use
 VECTOR_ROWS = 2048  # the unit in which DuckDB hands rows over
-TITLE_ROWS = 50  # how far down the header may stand
-PANDAS_INDEX = "__index_level_0__"
+MAX_HEADER_ROW = 50  # how far down the header may stand
+PANDAS_INDEX = "__index_level_0__"  # the column in which pandas stores an index in Parquet
 
 
 def read_cells(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[pd.DataFrame]:
-    """Chunks of rows, with the `wanted` columns under those names. Blank rows are left out."""
+    """Yield the rows of a file in chunks, without blank rows.
+
+    Parameters
+    ----------
+    path : Path
+        Delimited text (optionally gzipped), Parquet or a workbook. The suffix decides which.
+    wanted : sequence of str
+        Columns that must exist. They identify the header row, and are matched ignoring case.
+    options : ReadOptions
+        The encoding, delimiter and sheet.
+
+    Yields
+    ------
+    DataFrame
+        All columns, the wanted ones spelled as in `wanted`. A column without a name is called "".
+    """
     if not path.is_file():
         raise UserError(f"{path} is not a file; check the path")
     empty = True
@@ -50,26 +65,28 @@ def read_cells(path: Path, wanted: Sequence[str], options: ReadOptions) -> Itera
 
 
 def _chunks(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """Yield chunks with their column names set. Some may be empty."""
     if path.suffix.lower() in (".parquet", ".pq"):
         for chunk in _query("read_parquet", path):
             header = ["" if name == PANDAS_INDEX else name for name in chunk.columns]
-            yield chunk.set_axis(_names(header, wanted, path), axis=1)
+            yield chunk.set_axis(_match_header(header, wanted, path), axis=1)
         return
-    grids = _grids(path, options)
+    grids = _headerless_chunks(path, options)
     if (top := next(grids, None)) is None or top.empty:
         return
     # A title may stand above the header, which is the row that names the most wanted columns.
-    # A title that is just the target's name stands alone in its row.
-    lines = top.iloc[:TITLE_ROWS].fillna("").to_numpy().tolist()
-    keys = set(map(_key, wanted))
-    rows = [set(map(_key, line)) - {""} for line in lines]
+    # On a tie, a row of several cells wins, since a title may be just the target's name.
+    lines = top.iloc[:MAX_HEADER_ROW].fillna("").to_numpy().tolist()
+    keys = set(map(_comparable, wanted))
+    rows = [set(map(_comparable, line)) - {""} for line in lines]
     start = rows.index(max(rows, key=lambda words: (len(keys & words), len(words) > 1)))
-    names = _names(lines[start], wanted, path)
+    names = _match_header(lines[start], wanted, path)
     for grid in itertools.chain([top.iloc[start + 1 :]], grids):
         yield grid.dropna(how="all").set_axis(names, axis=1)
 
 
-def _grids(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+def _headerless_chunks(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
+    """Yield every row of a workbook or a text file, titles and header included."""
     if path.suffix.lower() in WORKBOOKS:
         yield pd.read_excel(
             path,
@@ -96,6 +113,7 @@ def _grids(path: Path, options: ReadOptions) -> Iterator[pd.DataFrame]:
 
 
 def _query(reader: str, path: Path, **settings: object) -> Iterator[pd.DataFrame]:
+    """Yield the result of one of DuckDB's reader functions in chunks."""
     given = {key: value for key, value in settings.items() if value is not None}
     arguments = "".join(f", {key}=${key}" for key in given)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
@@ -108,15 +126,15 @@ def _query(reader: str, path: Path, **settings: object) -> Iterator[pd.DataFrame
             yield chunk
 
 
-def _key(name: object) -> str:
-    return tidy(name).casefold()
+def _comparable(name: object) -> str:
+    return clean_text(name).casefold()
 
 
-def _names(header: Sequence[object], wanted: Sequence[str], path: Path) -> list[str]:
-    """The header, with a wanted name in place of one that differs in case or spacing alone."""
-    names = [tidy(cell) for cell in header]
-    spelling = {_key(name): name for name in wanted if name not in names}
-    names = [name if name in wanted else spelling.get(_key(name), name) for name in names]
+def _match_header(header: Sequence[object], wanted: Sequence[str], path: Path) -> list[str]:
+    """Check the header, and respell as in `wanted` the names that differ in case or spacing."""
+    names = [clean_text(cell) for cell in header]
+    spelling = {_comparable(name): name for name in wanted if name not in names}
+    names = [name if name in wanted else spelling.get(_comparable(name), name) for name in names]
     found = ", ".join(repr(name[:40]) for name in names[:20] if name)
     if missing := [name for name in wanted if name not in names]:
         remedy = "check the name" if path.suffix.lower() not in WORKBOOKS else "check read.sheet="

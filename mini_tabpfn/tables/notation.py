@@ -1,7 +1,9 @@
-"""Numbers and dates as people type them: 1.234,5 or $1,200 or 31/01/2024.
+"""Parse numbers and dates as people type them: 1.234,5 or $1,200 or 31/01/2024.
 
-The notation is taken from the cells that have a single meaning: those of the same column, or else
-of the file. Where none has, the user is asked: 1,234 and 01/02/2024 are never guessed.
+A file's notation is its decimal mark and its order of day and month. It is inferred from the cells
+that have only one meaning, first in the same column and then in the whole file. For example,
+31/01/2024 shows that the day comes first, so 01/02/2024 is 1 February. If no cell decides the
+notation, an error asks the user for it: 1,234 and 01/02/2024 are never guessed.
 """
 
 import re
@@ -14,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import CLEAR_DATE, GAP_WORDS, as_numbers, tidy
+from mini_tabpfn.tables.cells import MISSING_WORDS, UNAMBIGUOUS_DATE, as_numbers, clean_text
 from mini_tabpfn.tables.options import ReadOptions
 
 UNITS = re.compile(r"[$€£¥₹%\s'’]")  # noqa: RUF001 (the Swiss thousands mark)
@@ -23,16 +25,20 @@ NUMBERS = {
     ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?"),
 }
 DATE = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)( +\d\d?:\d\d.*)?")
-QUESTIONS = {
+HINTS = {
     "decimal": "read.decimal=, if the comma is a decimal mark, or else read.decimal=.",
     "dates": "read.dates=day_first or read.dates=month_first",
 }
 
-# Which key of ReadOptions settles a word, and what the word means under each value of that key.
-Readings = tuple[str, dict[str, float | pd.Timestamp]]
+# Which key of ReadOptions decides a word, and what the word means under each value of that key.
+Meanings = tuple[str, dict[str, float | pd.Timestamp]]
 
 
-def readings(word: str) -> Readings | None:
+def possible_meanings(word: str) -> Meanings | None:
+    """Return what a word could mean, or None if it is neither a number nor a date.
+
+    For example, "1,234" gives ("decimal", {".": 1234.0, ",": 1.234}).
+    """
     if DATE.fullmatch(word) and (dates := _dates(word)):
         return "dates", dict(dates)
     bare = UNITS.sub("", word)
@@ -45,7 +51,9 @@ def readings(word: str) -> Readings | None:
 
 
 def _dates(word: str) -> dict[str, pd.Timestamp]:
+    """Parse the word in both orders of day and month, and keep the dates that exist."""
     first, second, year, time = re.findall(DATE, word)[0]
+    # Two-digit years follow POSIX: 69 is 1969, and 68 is 2068.
     year = year if len(year) == 4 else f"{19 if int(year) > 68 else 20}{year}"
     dates = {}
     for order, day, month in [("day_first", first, second), ("month_first", second, first)]:
@@ -55,31 +63,33 @@ def _dates(word: str) -> dict[str, pd.Timestamp]:
 
 
 @dataclass(frozen=True)
-class Words:
-    """A column of text as its distinct words, which are empty for gaps."""
+class TextColumn:
+    """A column of text: its distinct words, their possible meanings, and a code per row."""
 
     name: str
     codes: np.ndarray
     words: list[object]
-    meanings: list[Readings | None]  # all None unless the column mostly holds numbers or dates
+    meanings: list[Meanings | None]  # all None unless the column mostly holds numbers or dates
 
     @classmethod
     def of(cls, name: str, column: pd.Series, options: ReadOptions) -> Self:
-        codes, values = pd.factorize(without_gaps(column, options))
+        """Factorize a column. If over a fifth of its words are plain text, all stay text."""
+        codes, values = pd.factorize(mark_missing(column, options))
         words = values.tolist()
-        meanings = [readings(word) if isinstance(word, str) else None for word in words]
+        meanings = [possible_meanings(word) if isinstance(word, str) else None for word in words]
         pairs = zip(map(str, words), meanings, strict=True)
-        texts = [w for w, meaning in pairs if not meaning and not CLEAR_DATE.match(w)]
+        texts = [w for w, meaning in pairs if not meaning and not UNAMBIGUOUS_DATE.match(w)]
         if np.isnan(as_numbers(texts)).sum() > len(words) / 5:
             meanings = [None] * len(words)
         return cls(name, codes, words, meanings)
 
-    def rewritten(self, options: ReadOptions) -> pd.Series:
+    def parse(self, options: ReadOptions) -> pd.Series:
+        """Return the column's values in the given notation, refusing any that stay ambiguous."""
         pairs = zip(self.words, self.meanings, strict=True)
         values = [self._value(word, meaning, options) for word, meaning in pairs]
         return pd.Series(np.array([*values, None], dtype=object)[self.codes]).infer_objects()
 
-    def _value(self, word: object, meaning: Readings | None, options: ReadOptions) -> object:
+    def _value(self, word: object, meaning: Meanings | None, options: ReadOptions) -> object:
         if meaning is None:
             return word
         key, values = meaning
@@ -87,25 +97,44 @@ class Words:
             return values.get(choice, word)
         if len(set(values.values())) == 1 or (key == "decimal" and "," not in str(word)):
             return next(iter(values.values()))
-        raise UserError(f"{word!r} in column {self.name!r} has two meanings; add {QUESTIONS[key]}")
+        raise UserError(f"{word!r} in column {self.name!r} has two meanings; add {HINTS[key]}")
 
 
-def without_gaps(column: pd.Series, options: ReadOptions) -> pd.Series:
-    """The column with its text tidied, and None for each word that means a gap."""
-    gaps, spelled = (GAP_WORDS, str.lower) if options.gaps is None else ({"", *options.gaps}, str)
+def mark_missing(column: pd.Series, options: ReadOptions) -> pd.Series:
+    """Normalize the text of a column, and put None for each word that means "missing"."""
+    marks, key = (MISSING_WORDS, str.lower) if options.gaps is None else ({"", *options.gaps}, str)
     try:
         codes, values = pd.factorize(column)
     except TypeError:  # Parquet has lists, which cannot be hashed
-        return without_gaps(column.map(str, na_action="ignore"), options)
-    words = [tidy(value) if isinstance(value, str) else value for value in values.tolist()]
-    cells = [None if isinstance(word, str) and spelled(word) in gaps else word for word in words]
+        return mark_missing(column.map(str, na_action="ignore"), options)
+    words = [clean_text(value) if isinstance(value, str) else value for value in values.tolist()]
+    cells = [None if isinstance(word, str) and key(word) in marks else word for word in words]
     return pd.Series(np.array([*cells, None], dtype=object)[codes], dtype=object)
 
 
-def interpret(
+def parse_cells(
     cells: pd.DataFrame, verbatim: Sequence[str], options: ReadOptions, earlier: ReadOptions
 ) -> tuple[pd.DataFrame, ReadOptions]:
-    """The cells as numbers, dates and text, and their notation. `earlier` rows break a tie."""
+    """Convert cells to numbers, dates and text.
+
+    Parameters
+    ----------
+    cells : DataFrame
+        Cells as they were typed.
+    verbatim : sequence of str
+        Columns to leave as typed, such as class labels and codes.
+    options : ReadOptions
+        The user's options, which override anything inferred.
+    earlier : ReadOptions
+        The notation of the rows read before. It applies where these cells do not decide.
+
+    Returns
+    -------
+    values : DataFrame
+        The parsed columns.
+    notation : ReadOptions
+        `options` with the inferred notation filled in.
+    """
     columns = dict(cells.reset_index(drop=True).items())
     texts = {
         name: column
@@ -113,31 +142,31 @@ def interpret(
         if column.dtype.kind == "O" and name not in verbatim
     }
     plain = {name: _plain_numbers(column, options) for name, column in texts.items()}
-    words = [Words.of(name, texts[name], options) for name in texts if plain[name] is None]
-    notation = _settle(words, options, earlier)
+    words = [TextColumn.of(name, texts[name], options) for name in texts if plain[name] is None]
+    notation = _notation(words, options, earlier)
     if notation.decimal == ",":  # then 1.250 is no plain number
-        words = [Words.of(name, column, options) for name, column in texts.items()]
-        notation = replace(notation, decimal=_settle(words, options, notation).decimal or ",")
-    columns |= plain | {c.name: c.rewritten(_settle([c], options, notation)) for c in words}
-    columns |= {name: without_gaps(columns[name], options) for name in verbatim}
+        words = [TextColumn.of(name, column, options) for name, column in texts.items()]
+        notation = replace(notation, decimal=_notation(words, options, notation).decimal or ",")
+    columns |= plain | {c.name: c.parse(_notation([c], options, notation)) for c in words}
+    columns |= {name: mark_missing(columns[name], options) for name in verbatim}
     return pd.DataFrame(columns, index=range(len(cells))), notation
 
 
 def _plain_numbers(column: pd.Series, options: ReadOptions) -> np.ndarray | None:
-    """The quick way for the usual column, which holds only numbers that Python can read."""
-    numbers_as_gaps = np.isfinite(as_numbers(options.gaps or [])).any()
-    if not numbers_as_gaps and "_" not in str(column.iloc[0]):
+    """Convert a column of numbers in Python's own notation quickly, or return None."""
+    numbers_mean_missing = np.isfinite(as_numbers(options.gaps or [])).any()
+    if not numbers_mean_missing and "_" not in str(column.iloc[0]):
         with suppress(ValueError, TypeError):
             return column.to_numpy(dtype=object, na_value=np.nan).astype(np.float64)
     return None
 
 
-def _settle(texts: list[Words], options: ReadOptions, earlier: ReadOptions) -> ReadOptions:
-    """Fill in each key on which the words with a single meaning agree."""
+def _notation(texts: list[TextColumn], options: ReadOptions, earlier: ReadOptions) -> ReadOptions:
+    """Fill in `decimal` and `dates` where all the unambiguous words agree on them."""
     meanings = [meaning for text in texts for meaning in text.meanings if meaning]
-    settled: dict[str, Any] = {}
-    for key in QUESTIONS:
-        clear = {next(iter(values)) for of, values in meanings if of == key and len(values) == 1}
-        found = clear.pop() if len(clear) == 1 else None if clear else getattr(earlier, key)
-        settled[key] = getattr(options, key) or found
-    return replace(options, **settled)
+    inferred: dict[str, Any] = {}
+    for key in HINTS:
+        votes = {next(iter(values)) for of, values in meanings if of == key and len(values) == 1}
+        found = votes.pop() if len(votes) == 1 else None if votes else getattr(earlier, key)
+        inferred[key] = getattr(options, key) or found
+    return replace(options, **inferred)

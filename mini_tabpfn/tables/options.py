@@ -1,4 +1,4 @@
-"""The `read.*` keys of the commands. Free of pandas, so that `--help` stays quick."""
+"""The options for reading and writing tables. Free of pandas, so that `--help` stays quick."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ KINDS = ("auto", "classification", "regression")
 
 @dataclass
 class ReadOptions:
-    """Only a file that is ambiguous, or not in UTF-8, needs any of these."""
+    """The `read.*` keys. Only a file that is ambiguous, or not in UTF-8, needs any of them."""
 
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "day_first" or "month_first"
-    gaps: list[str] | None = None  # the words that mean a gap, in place of NA, ? and the like
+    gaps: list[str] | None = None  # the words that mean "missing", in place of NA, ? and so on
     encoding: str = "utf-8"
     delimiter: str | None = None
     sheet: str | None = None  # by default the first
@@ -26,5 +26,6 @@ class ReadOptions:
 
 
 def check_kind(kind: str) -> None:
+    """Refuse an unknown value of `kind=`."""
     if kind not in KINDS:
         raise UserError(f"there is no kind {kind!r}; choose from {', '.join(KINDS)}")

@@ -1,4 +1,4 @@
-"""Tables from files, with numbers and dates as such, and labels as they were typed."""
+"""Read files into tables, with numbers and dates parsed and class labels kept as typed."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,38 +11,57 @@ import pandas as pd
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.tables.cells import TRUTH_VALUES, as_number
 from mini_tabpfn.tables.files import read_cells
-from mini_tabpfn.tables.notation import interpret, without_gaps
+from mini_tabpfn.tables.notation import mark_missing, parse_cells
 from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.schema import Schema, check_size, is_identifier, mostly_readable
 
-MAX_NUMBERED_CLASSES = 10
+MAX_NUMBERED_CLASSES = 10  # with more distinct numbers than this, kind=auto means regression
 WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """The rows that have a target. `y` holds labels as typed, or float64 for regression."""
+    """The rows of a table that have a target.
+
+    Attributes
+    ----------
+    x : DataFrame
+        The feature columns.
+    y : Series
+        Class labels as they were typed, or float64 for regression. It is named after its column.
+    classify : bool
+        Whether the task is classification.
+    unlabelled : int
+        How many rows were left out because their target is empty.
+    notation : ReadOptions
+        The decimal mark and date order that the file turned out to have.
+    """
 
     x: pd.DataFrame
     y: pd.Series
     classify: bool
-    unlabelled: int  # rows left out for an empty target
-    notation: ReadOptions = field(default_factory=ReadOptions)  # as the file settled it
+    unlabelled: int
+    notation: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def kind(self) -> str:
+        """The task: "classification" or "regression"."""
         return "classification" if self.classify else "regression"
 
 
 class Reader:
-    """Reads the files of one command, so that a short file can follow a long one's notation."""
+    """Reads all the files of one command, and remembers their notation and class labels.
+
+    A test file of one row may not show whether 01/02/2024 is in January. It is then read like the
+    training file before it.
+    """
 
     def __init__(self, options: ReadOptions) -> None:
         self.options = self.notation = options
         self.labels: dict[str, object] = {}  # each class, as it was first typed
 
     def follow(self, notation: ReadOptions) -> None:
-        """Read on as after the file that a saved model was fitted on."""
+        """Continue in the notation of an earlier file, such as a saved model's training file."""
         self.notation = notation
         if self.options.gaps is None:
             self.options = replace(self.options, gaps=notation.gaps)
@@ -56,11 +75,31 @@ class Reader:
         ignore: Sequence[str] = (),
         wanted: Sequence[str] = (),
     ) -> Labelled:
-        """Every named column but those to `ignore` is a feature. The `wanted` ones must exist."""
+        """Read the rows of a file that have a target.
+
+        Parameters
+        ----------
+        path : Path
+            The file.
+        target : str
+            The column to predict.
+        kind : {"auto", "classification", "regression"}
+            "auto" takes text, and a few whole numbers that repeat, as classes.
+        categorical : sequence of str
+            Columns of codes, which are kept as typed.
+        ignore : sequence of str
+            Columns to leave out. Every other named column is a feature.
+        wanted : sequence of str
+            Further columns that must exist.
+
+        Returns
+        -------
+        Labelled
+        """
         parts, labels, numbers, unlabelled = [], [], [], 0
         verbatim = [*categorical, target] if kind == "classification" else categorical
         for cells in read_cells(path, [target, *categorical, *ignore, *wanted], self.options):
-            typed = without_gaps(cells[target], self.options)
+            typed = mark_missing(cells[target], self.options)
             keep = typed.notna().to_numpy()
             unlabelled += int((~keep).sum())
             values = self._values(cells.drop(columns=["", *ignore], errors="ignore"), verbatim)
@@ -73,41 +112,55 @@ class Reader:
             raise UserError(f"column {target!r} of {path} is empty; give a file that has labels")
         if x.columns.empty:
             raise UserError(f"{path} has no column besides {target!r}; add some to predict it from")
-        amounts = _amounts(pd.concat(numbers, ignore_index=True), target, kind)
-        y = self._classes(y) if amounts is None else pd.Series(amounts)
-        return Labelled(x, y.rename(target), amounts is None, unlabelled, self.notation)
+        floats = _numeric_target(pd.concat(numbers, ignore_index=True), target, kind)
+        y = self._classes(y) if floats is None else pd.Series(floats)
+        return Labelled(x, y.rename(target), floats is None, unlabelled, self.notation)
 
     def new_rows(
-        self, path: Path, schema: Schema, lacking: str | None = None
+        self, path: Path, schema: Schema, empty_in: str | None = None
     ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Chunk by chunk: all cells as typed, and the schema's columns, matched by name.
+        """Read the rows to predict, chunk by chunk.
 
-        With `lacking`, the second frame has only the rows in which that column is empty.
+        Parameters
+        ----------
+        path : Path
+            The file.
+        schema : Schema
+            The training columns, which are matched by name.
+        empty_in : str, optional
+            Predict only the rows in which this column is empty.
+
+        Yields
+        ------
+        cells : DataFrame
+            All rows and columns of the chunk, as typed.
+        rows : DataFrame
+            The rows to predict, parsed, with the schema's columns and the index of `cells`.
         """
         used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
-        for chunk in read_cells(path, [*used, lacking] if lacking else used, self.options):
+        for chunk in read_cells(path, [*used, empty_in] if empty_in else used, self.options):
             cells = chunk.reset_index(drop=True)
             rows = self._values(cells[used], nominal).reindex(columns=schema.names)
             yield (
                 cells,
-                rows[without_gaps(cells[lacking], self.options).isna()] if lacking else rows,
+                rows[mark_missing(cells[empty_in], self.options).isna()] if empty_in else rows,
             )
 
     def _values(self, cells: pd.DataFrame, verbatim: Sequence[str]) -> pd.DataFrame:
-        table, self.notation = interpret(cells, verbatim, self.options, self.notation)
+        table, self.notation = parse_cells(cells, verbatim, self.options, self.notation)
         return table
 
     def _classes(self, typed: pd.Series) -> pd.Series:
-        """One spelling for each class, in all files."""
+        """Give each class the spelling with which it first appeared in any file."""
         codes, distinct = pd.factorize(typed)
-        first = [self.labels.setdefault(_class_of(label), label) for label in distinct.tolist()]
+        first = [self.labels.setdefault(_class_key(label), label) for label in distinct.tolist()]
         labels = pd.Series(np.array(first, dtype=object)[codes]).infer_objects()
         # A workbook may mix numbers with text, which cannot be sorted into classes.
         return labels if labels.dtype.kind in "biu" else labels.map(str)
 
 
-def _amounts(values: pd.Series, target: str, kind: str) -> np.ndarray | None:
-    """The target as numbers, or None if it holds classes."""
+def _numeric_target(values: pd.Series, target: str, kind: str) -> np.ndarray | None:
+    """Return the target as numbers, or None if it holds classes."""
     if kind == "classification":
         return None
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
@@ -122,19 +175,19 @@ def _amounts(values: pd.Series, target: str, kind: str) -> np.ndarray | None:
     if odd.any():
         raise UserError(
             f"the target {target!r} holds {str(distinct[odd.argmax()])!r}, which is no finite "
-            "number; mend it, or add kind=classification if the values are labels"
+            "number; correct it, or add kind=classification if the values are labels"
         )
     return numbers[codes]
 
 
 def _are_classes(numbers: np.ndarray, n_rows: int) -> bool:
-    """A few whole numbers that repeat are codes, not amounts."""
+    """Tell whether the distinct values are a few whole numbers that repeat, like class codes."""
     few = 2 <= len(numbers) <= min(MAX_NUMBERED_CLASSES, max(2, n_rows // 3), n_rows - 1)
     return few and bool((numbers % 1 == 0).all())
 
 
-def _class_of(label: object) -> str:
-    """Programs write 1 as 1.0, and True as TRUE. Codes such as 01 or 1.10 stay what they are."""
+def _class_key(label: object) -> str:
+    """Map "1.0" to "1" and "TRUE" to "true". Codes such as "01" or "1.10" stay as they are."""
     word = str(label)
     if word.lower() in TRUTH_VALUES:
         return word.lower()

@@ -1,7 +1,8 @@
-"""The column schema: learned once from the training rows, then applied to any rows.
+"""The column schema, which is learned once from the training rows and then applied to any rows.
 
-A raw table becomes one float64 matrix, with NaN for gaps and level codes in nominal columns.
-Scaling is left to the models. The schema is plain data, so storing it runs no code.
+It encodes a raw table as one float64 matrix, with NaN for missing values and integer codes for the
+levels of nominal columns. Scaling is left to the models. A schema is plain data, so it can be
+stored as JSON.
 """
 
 import warnings
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.tables.cells import (
-    Distinct,
+    DistinctValues,
     Floats,
     RawColumn,
     as_numbers,
@@ -28,54 +29,72 @@ from mini_tabpfn.tables.cells import (
 Table: TypeAlias = pd.DataFrame | np.ndarray
 Flags = NDArray[np.bool_]
 
+# Limits on a training table, which is held in memory: 100 million float64 cells take 800 MB.
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
 # Text is an identifier if it has this many levels, and nearly as many levels as cells.
-IDENTIFIER_LEVELS, IDENTIFIER_SHARE = 10, 0.95
+MIN_IDENTIFIER_LEVELS, MIN_IDENTIFIER_SHARE = 10, 0.95
 # A column holds numbers (or dates) if this share of its distinct values do.
-READABLE_SHARE = 0.8
+MIN_READABLE_SHARE = 0.8
 
 
 class StrayTextWarning(UserWarning):
-    """A column of numbers or dates also holds text, which counts as a gap."""
+    """A column of numbers or dates also holds text, which is treated as missing."""
 
 
 @contextmanager
 def refusing_stray_text() -> Iterator[None]:
-    """For commands, where a warning would scroll away and a file is easy to mend."""
+    """Turn a `StrayTextWarning` into an error.
+
+    Commands use this, because a warning would scroll away and a file is easy to correct.
+    """
     try:
         with warnings.catch_warnings(action="error", category=StrayTextWarning):
             yield
     except StrayTextWarning as stray:
         raise UserError(
-            f"{stray}; mend that cell, name its text in read.gaps=[...] if it means a gap, "
+            f"{stray}; correct that cell, name its text in read.gaps=[...] if it means missing, "
             "or list the column in categorical=[...]"
         ) from None
 
 
 @dataclass(frozen=True)
 class Column:
-    """`unused` is a column that cannot tell rows apart: empty, constant, or an identifier."""
+    """What the training rows showed about one column.
+
+    Attributes
+    ----------
+    name : str
+        The column's name, or its position in an array.
+    kind : {"number", "date", "nominal", "unused"}
+        A column is unused if it is empty, constant or an identifier.
+    levels : tuple of str
+        The values of a nominal column, most frequent first. A value's code is its position here,
+        and every unseen value gets the code `len(levels)`.
+    low, high : float
+        The training range of a number, or of a date in seconds since 1970.
+    """
 
     name: str
     kind: Literal["number", "date", "nominal", "unused"]
-    levels: tuple[str, ...] = ()  # most frequent first; an unseen value gets the next code
-    low: float = 0.0  # the training range of a number or date
+    levels: tuple[str, ...] = ()
+    low: float = 0.0
     high: float = 0.0
 
     @classmethod
     def fit(cls, name: str, column: RawColumn, nominal: bool) -> "Column":
+        """Infer the kind and the range or levels. `nominal` marks numbers as codes."""
         nominal = nominal or isinstance(column.dtype, pd.CategoricalDtype)
         if not nominal and (numbers := native_numbers(column)) is not None:
             return cls._of_numbers(name, "date" if column.dtype.kind == "M" else "number", numbers)
-        distinct = Distinct.of(column)
+        distinct = DistinctValues.of(column)
         words, counts = distinct.words, distinct.counts()
         if not nominal and words:
             if mostly_readable(numbers := as_numbers(words)):
-                return cls._of_numbers(name, "number", distinct.spread(numbers))
+                return cls._of_numbers(name, "number", distinct.per_row(numbers))
             if mostly_readable(numbers := as_seconds(words)):
-                return cls._of_numbers(name, "date", distinct.spread(numbers))
+                return cls._of_numbers(name, "date", distinct.per_row(numbers))
         constant = not words or counts[0] == len(column)
         if constant or is_identifier(len(words), counts.sum()):
             return cls(name, "unused")
@@ -94,30 +113,45 @@ class Column:
         return {level: code for code, level in enumerate(self.levels)}
 
     def encode(self, column: RawColumn) -> Floats:
+        """Convert cells to numbers, seconds or level codes, with NaN for missing values."""
         if self.kind == "unused":
             return np.full(len(column), np.nan)
         native_kind = "date" if column.dtype.kind == "M" else "number"
         if self.kind == native_kind and (numbers := native_numbers(column)) is not None:
             return numbers
-        distinct = Distinct.of(column)
+        distinct = DistinctValues.of(column)
         if self.kind == "nominal":
             unknown = len(self.levels)
-            return distinct.spread([self._codes.get(word, unknown) for word in distinct.words])
+            return distinct.per_row([self._codes.get(word, unknown) for word in distinct.words])
         numbers = as_seconds(distinct.words) if self.kind == "date" else as_numbers(distinct.words)
         if (stray := np.isnan(numbers)).any():
             word = distinct.words[stray.argmax()]
             message = f"column {self.name!r} holds {self.kind}s, but also {word!r}"
             warnings.warn(message, StrayTextWarning, stacklevel=2)
-        return distinct.spread(numbers)
+        return distinct.per_row(numbers)
 
 
 @dataclass(frozen=True)
 class Schema:
+    """The columns of a training table, in order."""
+
     columns: tuple[Column, ...]
 
     @classmethod
     def fit(cls, table: Table, categorical: Iterable[str | int] | None = None) -> "Schema":
-        """`categorical` names the columns, or gives the positions, that hold codes."""
+        """Learn the schema of a table.
+
+        Parameters
+        ----------
+        table : DataFrame or ndarray of shape (rows, columns)
+            The training rows, without the target.
+        categorical : iterable of str or int, optional
+            The names or positions of the columns whose numbers are codes.
+
+        Returns
+        -------
+        Schema
+        """
         check_size(*table.shape)
         names = column_names(table)
         marked = positions(categorical, names)
@@ -126,22 +160,28 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
+        """The names of all columns."""
         return [column.name for column in self.columns]
 
     @property
     def nominal(self) -> Flags:
+        """One flag per column, true where it holds level codes."""
         return np.array([column.kind == "nominal" for column in self.columns])
 
     @property
     def used(self) -> Flags:
-        """False for the columns that `encode` leaves all NaN. Models should drop them."""
+        """One flag per column, false where `encode` gives only NaN. Models should drop those."""
         return np.array([column.kind != "unused" for column in self.columns])
 
     def names_where(self, flags: Flags) -> list[str]:
+        """Return the names of the flagged columns, as in `schema.names_where(schema.used)`."""
         return [name for name, flag in zip(self.names, flags, strict=True) if flag]
 
     def encode(self, table: Table) -> Floats:
-        """[rows, columns]. A frame that has all the training names is matched by name."""
+        """Convert a raw table to a float64 matrix of shape (rows, columns).
+
+        A frame that has all the training names is matched by name, and any other table by position.
+        """
         columns, names = raw_columns(table), column_names(table)
         if names != self.names and set(self.names) <= set(names):
             columns = [columns[names.index(name)] for name in self.names]
@@ -151,21 +191,24 @@ class Schema:
         return x
 
     def outside(self, x: Floats) -> Flags:
-        """Which encoded cells lie beyond the training range, or hold an unseen level."""
+        """Flag the encoded cells that lie beyond the training range or hold an unseen level."""
         low = np.array([column.low for column in self.columns])
         high = np.array([len(c.levels) - 1 if c.levels else c.high for c in self.columns])
         return (x < low) | (x > high)
 
 
 def is_identifier(n_levels: int, n_cells: int) -> bool:
-    return n_levels >= max(IDENTIFIER_LEVELS, IDENTIFIER_SHARE * n_cells)
+    """Tell whether nearly every cell of a text column is distinct, as names and IDs are."""
+    return n_levels >= max(MIN_IDENTIFIER_LEVELS, MIN_IDENTIFIER_SHARE * n_cells)
 
 
 def mostly_readable(numbers: Floats) -> bool:
-    return bool(np.mean(~np.isnan(numbers)) >= READABLE_SHARE)
+    """Tell whether enough distinct values were parsed (are not NaN) to trust the parse."""
+    return bool(np.mean(~np.isnan(numbers)) >= MIN_READABLE_SHARE)
 
 
 def check_size(n_rows: int, n_columns: int) -> None:
+    """Refuse a training table that is past the size limits."""
     if n_rows > MAX_ROWS or n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
         raise UserError(
             f"the training table has {n_rows:,} rows and {n_columns:,} columns, past the limit of "
@@ -174,11 +217,13 @@ def check_size(n_rows: int, n_columns: int) -> None:
 
 
 def column_names(table: Table) -> list[str]:
+    """Return a frame's column names, or an array's column positions, as text."""
     labels = table.columns.tolist() if isinstance(table, pd.DataFrame) else range(table.shape[1])
     return [str(label) for label in labels]
 
 
 def raw_columns(table: Table) -> list[RawColumn]:
+    """Split a table into its columns."""
     # Making a Series of each column takes longer than encoding a few rows does.
     if isinstance(table, pd.DataFrame) and set(table.dtypes.tolist()) != {np.dtype(float)}:
         return [column for _, column in table.items()]
@@ -186,7 +231,7 @@ def raw_columns(table: Table) -> list[RawColumn]:
 
 
 def positions(wanted: Iterable[str | int] | None, names: Sequence[str]) -> set[int]:
-    """Column positions, from names, positions, or one flag per column."""
+    """Return the positions of columns given by name, by position, or as one flag per column."""
     keys = [] if wanted is None else [wanted] if isinstance(wanted, str) else list(wanted)
     if len(keys) == len(names) and all(isinstance(key, bool | np.bool_) for key in keys):
         return {j for j, flag in enumerate(keys) if flag}

@@ -1,4 +1,4 @@
-"""Tables to files. Text that a spreadsheet would run as a formula stays text."""
+"""Write tables to files, so that no spreadsheet runs their text as a formula."""
 
 import re
 from collections.abc import Iterable
@@ -16,10 +16,12 @@ FORMULA = re.compile(r"\s*(=|@|[-+](?![\d.,\s]*([eE][-+]?\d+)?%?$))|[\t\r]")
 
 
 def escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run, such as "=1+1"."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def suffix_of(path: Path) -> str:
+    """Return the suffix that decides an output file's format, refusing an unknown one."""
     for suffix in SUFFIXES:
         if path.name.lower().endswith(suffix):
             return suffix
@@ -27,7 +29,10 @@ def suffix_of(path: Path) -> str:
 
 
 def write_table(chunks: "Iterable[pd.DataFrame]", path: Path) -> None:
-    """Delimited text is written chunk by chunk, so its length costs no memory."""
+    """Write chunks of rows as one file, in the format that its suffix names.
+
+    Delimited text is written chunk by chunk, so its length costs no memory.
+    """
     import duckdb
     import pandas as pd
 
