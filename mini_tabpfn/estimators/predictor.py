@@ -1,57 +1,54 @@
-"""What `mtp predict` says about each row, from the pretrained network or from a saved model."""
+"""The columns that `mtp predict` adds to each row, from any fitted estimator of this package."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from mini_tabpfn.estimators.ensemble import Ensemble
-from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Schema
 
 FLAG = "outside_training_range"
 
 
-@dataclass(frozen=True)
 class Predictor:
-    """`numbers` gives class probabilities, or the mean and then the interval if there is one."""
+    """Turn an estimator's predictions into a table with one row for each input row.
 
-    schema: Schema
-    classes: np.ndarray | None
-    numbers: Callable[[pd.DataFrame], Floats]
+    Parameters
+    ----------
+    estimator : fitted estimator
+        Any estimator of this package.
+    interval : float
+        The coverage of the central prediction interval, such as 0.9. Only a regressor that has
+        `predict_distribution` gives one.
+    """
 
-    @classmethod
-    def of_ensemble(
-        cls, ensemble: Ensemble, classes: np.ndarray | None, interval: float
-    ) -> "Predictor":
-        def numbers(rows: pd.DataFrame) -> Floats:
-            if classes is None:
-                return ensemble.mean_and_quantiles(rows, [(1 - interval) / 2, (1 + interval) / 2])
-            return ensemble.probabilities(rows)
-
-        return cls(ensemble.schema, classes, numbers)
-
-    @classmethod
-    def of_estimator(cls, estimator: Any, interval: float) -> "Predictor":
-        classes = getattr(estimator, "classes_", None)
-        if hasattr(estimator, "ensemble_"):
-            return cls.of_ensemble(estimator.ensemble_, classes, interval)
-        if classes is None:
-            return cls(estimator.schema_, None, lambda rows: estimator.predict(rows)[:, None])
-        return cls(estimator.schema_, classes, estimator.predict_proba)
+    def __init__(self, estimator: Any, interval: float) -> None:
+        self.estimator, self.interval = estimator, interval
+        self.schema: Schema = estimator.schema_
+        self.classes: np.ndarray | None = getattr(estimator, "classes_", None)
 
     def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
-        # A chunk of a file may have nothing to fill in, and models refuse a table without rows.
-        numbers = self.numbers(rows if len(rows) else rows.reindex([0]))[: len(rows)]
-        if self.classes is None:
-            answers = pd.DataFrame(
-                numbers, rows.index, ["prediction", "lower", "upper"][: numbers.shape[1]]
-            )
-        else:
-            answers = pd.DataFrame(numbers, rows.index, [f"probability_{c}" for c in self.classes])
-            # As objects, whole numbers stay whole beside the gaps of rows that need no answer.
-            answers.insert(0, "prediction", self.classes.astype(object)[numbers.argmax(1)])
+        """Return `prediction`, then class probabilities or `lower` and `upper`, then `FLAG`.
+
+        `FLAG` names the columns in which a row lies outside the training range.
+        """
+        # A chunk of a file may have no row to predict, and estimators refuse an empty table.
+        columns = self._predict(rows if len(rows) else rows.reindex([0]))
+        table = pd.DataFrame(columns)[: len(rows)].set_axis(rows.index)
         outside, names = self.schema.outside(self.schema.encode(rows)), np.array(self.schema.names)
-        return answers.assign(**{FLAG: ["; ".join(names[row]) for row in outside]})
+        return table.assign(**{FLAG: ["; ".join(names[row]) for row in outside]})
+
+    def _predict(self, rows: pd.DataFrame) -> dict[str, Any]:
+        if self.classes is not None:
+            probabilities = self.estimator.predict_proba(rows)
+            names = [f"probability_{label}" for label in self.classes]
+            # As objects, integer labels stay integers beside the empty cells of other rows.
+            labels = self.classes.astype(object)[probabilities.argmax(1)]
+            return {"prediction": labels, **dict(zip(names, probabilities.T, strict=True))}
+        if not hasattr(self.estimator, "predict_distribution"):
+            return {"prediction": self.estimator.predict(rows)}
+        mixture = self.estimator.predict_distribution(rows)  # one pass gives mean and interval
+        tails = torch.tensor([1 - self.interval, 1 + self.interval], dtype=torch.float64) / 2
+        lower, upper = mixture.quantiles(tails)[0].numpy().T
+        return {"prediction": mixture.mean[0].numpy(), "lower": lower, "upper": upper}

@@ -5,6 +5,7 @@ by a typical deviation, in float64, so that timestamps, 1e-12 and 1e300 all come
 """
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,3 +107,31 @@ def centre_and_unit(y: Floats, weights: Floats | None = None) -> tuple[Floats, F
     size = np.abs(shifted).max(0).clip(min=np.finfo(float).tiny)  # or squares could overflow
     mean = np.average(shifted / size, 0, weights)
     return y[0] + size * mean, size * np.average((shifted / size - mean) ** 2, 0, weights) ** 0.5
+
+
+@dataclass(frozen=True)
+class TargetScaler:
+    """Standardise regression targets as z = (y - loc) / scale.
+
+    A constant target has a scale of exactly zero, so that its predictions are exact.
+    """
+
+    loc: Any  # a number, or an array with one for each output
+    scale: Any
+
+    @classmethod
+    def fit(cls, y: Floats, weights: Floats | None = None) -> Self:
+        """Take the weighted mean and standard deviation of `y`, [rows] or [rows, outputs]."""
+        shifted = y - y[0]
+        size = np.abs(shifted).max(0).clip(min=np.finfo(float).tiny)  # or squares could overflow
+        mean = np.average(shifted / size, 0, weights)
+        variance = np.average((shifted / size - mean) ** 2, 0, weights)
+        return cls(y[0] + size * mean, size * variance**0.5)
+
+    def transform(self, y: Floats) -> Floats:
+        """Return (y - loc) / scale."""
+        return (y - self.loc) / np.where(self.scale > 0, self.scale, 1)
+
+    def inverse_transform(self, z: Floats) -> Floats:
+        """Return z * scale + loc."""
+        return z * self.scale + self.loc
