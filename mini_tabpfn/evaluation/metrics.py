@@ -1,23 +1,42 @@
-"""Scores of one task's predictions.
+"""Scores of one task's predictions. A score that a task cannot have is NaN.
 
-Plain NumPy, since scikit-learn's input checks cost more than these scores do on a small task.
-The tests hold each one to scikit-learn's. A score that a task cannot have is NaN.
-Shape letters: Q query rows, K classes, N bins.
+These are plain NumPy, and the tests check each against scikit-learn's. Evaluations score thousands
+of small tasks, on which scikit-learn's input checks make its metrics about 50 times slower.
+
+Shape letters: Q query rows, K classes, N bins of confidence.
 """
 
 import math
 
 import numpy as np
 
-CALIBRATION_BINS = 10
-SMALLEST_PROBABILITY = float(np.finfo(np.float64).eps)
-MIN_PROBABILITY = 1e-4  # on real tables, so that one row of an unseen class cannot decide
+from mini_tabpfn.estimators.scoring import log_loss
+
+CALIBRATION_BINS = 10  # the usual number, each 0.1 wide
+EPSILON = float(np.finfo(np.float64).eps)
 
 
-def classification_metrics(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> dict[str, float]:
-    """Labels are column numbers of the probabilities."""
+def classification_metrics(
+    y_Q: np.ndarray, probabilities_QK: np.ndarray, floor: float = EPSILON
+) -> dict[str, float]:
+    """Score predicted class probabilities.
+
+    Parameters
+    ----------
+    y_Q : ndarray of int
+        The true classes, as column numbers of `probabilities_QK`.
+    probabilities_QK : ndarray
+        The predicted probabilities.
+    floor : float
+        The least probability that the log loss counts. The default is scikit-learn's.
+
+    Returns
+    -------
+    dict of str to float
+        `log_loss`, `accuracy`, `auc` and `ece`, the expected calibration error.
+    """
     return {
-        "log_loss": log_loss(y_Q, probabilities_QK),
+        "log_loss": log_loss(y_Q, probabilities_QK, floor=floor),
         "accuracy": float(np.mean(probabilities_QK.argmax(1) == y_Q)),
         "auc": auc(y_Q, probabilities_QK),
         "ece": calibration_error(y_Q, probabilities_QK),
@@ -25,6 +44,7 @@ def classification_metrics(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> dic
 
 
 def regression_metrics(y_Q: np.ndarray, predicted_Q: np.ndarray) -> dict[str, float]:
+    """Return `mse` = mean(e²), `mae` = mean(|e|) and `r2` = 1 - mse / var(y), for errors e."""
     errors_Q = predicted_Q - y_Q
     mse, variance = float(np.mean(errors_Q**2)), float(np.var(y_Q))
     return {
@@ -34,40 +54,46 @@ def regression_metrics(y_Q: np.ndarray, predicted_Q: np.ndarray) -> dict[str, fl
     }
 
 
-def log_loss(
-    y_Q: np.ndarray, probabilities_QK: np.ndarray, floor: float = SMALLEST_PROBABILITY
-) -> float:
-    return float(-np.log(probabilities_QK[np.arange(len(y_Q)), y_Q].clip(floor)).mean())
-
-
 def auc(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> float:
-    """ROC AUC of each class that occurs against the rest, averaged. A tie counts half."""
+    """Return the ROC AUC of each class that occurs against the rest, averaged over those classes.
+
+    AUC = P(s > t) + P(s = t) / 2, where s is the probability that the class gets in a random row of
+    that class, and t the probability that it gets in a random other row.
+    """
     present = np.unique(y_Q)
     if len(present) < 2:
         return math.nan
     areas = []
     for label in [1] if probabilities_QK.shape[1] == 2 else present:
-        own = probabilities_QK[y_Q == label, label]
-        others = np.sort(probabilities_QK[y_Q != label, label])
-        beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-        areas.append(beaten.mean() / (2 * len(others)))
+        positives = probabilities_QK[y_Q == label, label]
+        negatives = np.sort(probabilities_QK[y_Q != label, label])
+        # For each positive, the negatives below it, without and with ties.
+        below = [np.searchsorted(negatives, positives, side) for side in ("left", "right")]
+        areas.append(np.mean(below) / len(negatives))
     return float(np.mean(areas))
 
 
 def calibration_bins(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> np.ndarray:
-    """[3, N]: rows, summed confidence and right answers per bin. Those of many tasks add up."""
-    confidence_Q, right_Q = probabilities_QK.max(1), probabilities_QK.argmax(1) == y_Q
+    """Sort rows into equal bins of confidence, which is a row's largest probability.
+
+    Returns
+    -------
+    ndarray of shape (3, N)
+        For each bin: its rows, their summed confidence, and how many are classified correctly.
+        The arrays of several tasks can be added.
+    """
+    confidence_Q, correct_Q = probabilities_QK.max(1), probabilities_QK.argmax(1) == y_Q
     bins_Q = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence_Q)
-    return np.stack(
-        [np.bincount(bins_Q, summed, CALIBRATION_BINS) for summed in (None, confidence_Q, right_Q)]
-    )
+    weights = (None, confidence_Q, correct_Q)
+    return np.stack([np.bincount(bins_Q, weight_Q, CALIBRATION_BINS) for weight_Q in weights])
 
 
 def calibration_error(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> float:
-    """Expected calibration error: the mean gap between confidence and accuracy, over bins."""
+    """Return the expected calibration error (ECE) of one task."""
     return binned_calibration_error(calibration_bins(y_Q, probabilities_QK))
 
 
 def binned_calibration_error(bins_3N: np.ndarray) -> float:
-    rows_N, confidence_N, right_N = bins_3N
-    return float(np.abs(confidence_N - right_N).sum() / rows_N.sum())
+    """Return ECE = sum over bins of |summed confidence - correct rows| / all rows."""
+    rows_N, confidence_N, correct_N = bins_3N
+    return float(np.abs(confidence_N - correct_N).sum() / rows_N.sum())

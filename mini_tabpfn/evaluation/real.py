@@ -1,8 +1,8 @@
-"""Scores on real tables, with every model on the same splits.
+"""Score models on a collection of real tables, all on the same splits.
 
-The error is 1 - ROC AUC for two classes, log loss for more, and RMSE in standard deviations of the
-target for regression. Tables are combined as the geometric mean of error ratios to one reference
-model, so that no table's scale decides.
+The error on a table is 1 - ROC AUC for two classes, the log loss for more, and RMSE / std(y) for
+regression. Tables are combined by the geometric mean of each model's error ratio to one reference
+model, so that the scale of no single table decides.
 """
 
 import math
@@ -20,25 +20,28 @@ from sklearn import datasets
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
-from mini_tabpfn.evaluation.metrics import MIN_PROBABILITY, auc, log_loss
+from mini_tabpfn.estimators.scoring import log_loss
+from mini_tabpfn.evaluation.metrics import auc
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import StrayTextWarning
 
-MIN_ROWS = 6
-FLOOR = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
-SHIPPED = ("breast_cancer", "diabetes", "digits", "iris", "wine")
+MIN_ROWS = 6  # four to train on and two to score
+ERROR_OFFSET = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
+SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 INDEX, RECORDED = "index.csv", "baselines.csv"
-# The gaps of `pandas.read_csv`, with which benchmark tables are usually read, and the UCI's "?".
-GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
+# What `pandas.read_csv` takes as missing, since benchmarks usually read with it, and UCI's "?".
+MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
 
-Maker = Callable[[bool], Any]  # an unfitted estimator: for classification, or not
+Maker = Callable[[bool], Any]  # makes an unfitted classifier if given True, or else a regressor
 
 
 @dataclass(frozen=True)
 class RealTable:
+    """One table of a benchmark: its name, features `x`, target `y` and kind of task."""
+
     name: str
     x: pd.DataFrame
     y: np.ndarray
@@ -46,17 +49,24 @@ class RealTable:
 
     @property
     def kind(self) -> str:
+        """The task: "classification" or "regression"."""
         return "classification" if self.classify else "regression"
 
     def splits(self, count: int, max_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Two thirds of the rows train and the rest are scored, `max_rows` of each at most."""
+        """Yield the positions of the training and the test rows, for each of `count` shuffles.
+
+        Two thirds of the rows train and the rest are scored, `max_rows` of each at most.
+        """
         n_train = min(len(self.y) * 2 // 3, max_rows)
         for seed in range(count):
             order = np.random.RandomState(seed).permutation(len(self.y))
             yield order[:n_train], order[n_train : n_train + max_rows]
 
     def error(self, estimator: Any, train: np.ndarray, test: np.ndarray) -> float:
-        """NaN if the scored rows cannot have one, for their targets are all alike."""
+        """Fit the estimator on the rows at `train`, and return its error on those at `test`.
+
+        It is NaN if those rows cannot have one, as when all their targets are equal.
+        """
         x, y = self.x.iloc[test], self.y[test]
         with warnings.catch_warnings(action="ignore", category=StrayTextWarning):
             estimator.fit(self.x.iloc[train], self.y[train])
@@ -65,12 +75,16 @@ class RealTable:
             return float(np.sqrt(np.mean((predicted - y) ** 2)) / (y.std() or math.nan))
         if len(estimator.classes_) == 2:
             return 1 - auc((y == estimator.classes_[1]).astype(int), predicted)
-        # A class that training never saw has the place -1, which picks the zeros added here.
-        places = pd.Index(estimator.classes_).get_indexer(y)
-        return log_loss(places, np.pad(predicted, [(0, 0), (0, 1)]), MIN_PROBABILITY)
+        return log_loss(y, predicted, estimator.classes_)
 
     def score(self, make: Maker, splits: int, max_rows: int) -> dict[str, Any]:
-        """The mean over splits of the error, and of the seconds to fit and predict."""
+        """Score a new estimator from `make` on each of `splits` shuffles.
+
+        Returns
+        -------
+        dict
+            The table's `name` and `kind`, the mean `error`, and the mean `seconds` of a split.
+        """
         estimators = [make(self.classify) for _ in range(splits)]  # imports stay off the clock
         start = time.perf_counter()
         errors = [self.error(estimators.pop(), *rows) for rows in self.splits(splits, max_rows)]
@@ -79,12 +93,25 @@ class RealTable:
 
 
 def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
-    """The tables that scikit-learn ships, or a folder's: those in its index.csv, or else all."""
+    """Load a collection of tables.
+
+    Parameters
+    ----------
+    data : Path or None
+        A folder of table files. If it has an index.csv, only the tables listed there are loaded.
+        None loads the tables that come with scikit-learn.
+    target : str
+        The column to predict in each file.
+
+    Returns
+    -------
+    list of RealTable
+    """
     if data is None:
-        shipped = {name: getattr(datasets, f"load_{name}")(as_frame=True) for name in SHIPPED}
+        loaded = {name: getattr(datasets, f"load_{name}")(as_frame=True) for name in SKLEARN_TABLES}
         return [
             RealTable(name, table.data, table.target.to_numpy(), name != "diabetes")
-            for name, table in shipped.items()
+            for name, table in loaded.items()
         ]
     files = {
         file.name[: -len(suffix)]: file
@@ -94,63 +121,85 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
     }
     kinds = dict.fromkeys(files, "auto")
     if (data / INDEX).is_file():
-        kinds = dict(read_listing(data / INDEX, ["name", "kind"]).to_numpy().tolist())
+        kinds = dict(_read_listing(data / INDEX, ["name", "kind"]).to_numpy().tolist())
     if not kinds:
-        raise UserError(
-            f"{data} is not a folder of tables; give one with {', '.join(SUFFIXES)} files"
-        )
+        raise UserError(f"{data} is not a folder of tables; they end in {', '.join(SUFFIXES)}")
     tables = []
     for name, kind in kinds.items():
         check_kind(kind)
         if name not in files:
             raise UserError(f"{data / INDEX} lists {name!r}, which has no file; add it or its file")
-        table = Reader(ReadOptions(gaps=GAPS)).labelled(files[name], target, kind)
+        table = Reader(ReadOptions(gaps=MISSING_WORDS)).labelled(files[name], target, kind)
         if len(table.y) < MIN_ROWS or table.y.nunique() < 2:
             raise UserError(f"{files[name]} needs {MIN_ROWS} rows, and targets that differ")
         tables.append(RealTable(name, table.x, table.y.to_numpy(), table.classify))
     return tables
 
 
-def read_listing(path: Path, columns: list[str]) -> pd.DataFrame:
+def _read_listing(path: Path, columns: list[str]) -> pd.DataFrame:
+    """Read the given columns of a folder's index.csv or baselines.csv."""
     try:
         return pd.read_csv(path, usecols=columns, dtype={"name": str})[columns]
     except ValueError as error:
-        raise UserError(f"{path} needs the columns {', '.join(columns)}; mend it") from error
+        raise UserError(f"{path} needs the columns {', '.join(columns)}; add them") from error
 
 
 def recorded_scores(data: Path | None, tables: list[RealTable]) -> pd.DataFrame | None:
-    """Other models' scores from a folder's baselines.csv, for those that cover every table."""
+    """Read the scores in a folder's baselines.csv, of the models that cover every table."""
     if data is None or not (data / RECORDED).is_file():
         return None
-    scores = read_listing(data / RECORDED, ["model", "name", "kind", "error", "seconds"])
+    scores = _read_listing(data / RECORDED, ["model", "name", "kind", "error", "seconds"])
     scores = scores[scores["name"].isin([table.name for table in tables])]
     scores = scores.groupby("model").filter(lambda own: len(own) == len(tables))
     return scores.assign(model=scores["model"] + " (recorded)")
 
 
 def error_ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
-    """[tables, models], from rows of model, name, kind and error."""
-    errors = scores.pivot(index=["kind", "name"], columns="model", values="error") + FLOOR
+    """Return (error + ERROR_OFFSET) / (the reference's error + ERROR_OFFSET).
+
+    Parameters
+    ----------
+    scores : DataFrame
+        One row per model and table, with the columns `model`, `name`, `kind` and `error`.
+    reference : str
+        The model to divide by.
+
+    Returns
+    -------
+    DataFrame of shape (tables, models)
+        Indexed by the kind and the name of each table.
+    """
+    errors = scores.pivot(index=["kind", "name"], columns="model", values="error") + ERROR_OFFSET
     return errors.div(errors[reference], axis=0)
 
 
 def network_maker(network: InContextModel, **settings: Any) -> Maker:
+    """Return a `Maker` of the pretrained estimators with this network and these arguments."""
     return partial(make_model, "mini_tabpfn", checkpoint=network, **settings)
 
 
 class RealMonitor:
-    """The error ratio to gradient boosting as training goes: one split, one member, to be cheap."""
+    """Tracks a network's error ratio to gradient boosting during training.
 
-    ROWS = 500
+    To be cheap, it uses one split of each table and one ensemble member.
+
+    Parameters
+    ----------
+    data : str
+        A folder of tables, or "sklearn" for those that come with scikit-learn.
+    """
+
+    MAX_ROWS = 500
 
     def __init__(self, data: str) -> None:
         self.tables = load_tables(None if data == "sklearn" else Path(data).expanduser())
         self.reference = self._errors(partial(make_model, "gradient_boosting"))
 
     def __call__(self, network: InContextModel) -> dict[str, float]:
+        """Return the geometric mean of the ratios, as a column for metrics.csv."""
         device = str(next(network.parameters()).device)
         errors = self._errors(network_maker(network, n_estimators=1, device=device))
         return {"real_error_ratio": float(np.exp(np.nanmean(np.log(errors / self.reference))))}
 
     def _errors(self, make: Maker) -> np.ndarray:
-        return FLOOR + np.array([table.score(make, 1, self.ROWS)["error"] for table in self.tables])
+        return np.add([t.score(make, 1, self.MAX_ROWS)["error"] for t in self.tables], ERROR_OFFSET)

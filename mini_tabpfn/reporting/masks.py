@@ -1,24 +1,19 @@
 """TabNet's masks in a report: one heat map per step, and the diagnostics."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.text import as_text
+from mini_tabpfn.tabnet.explanation import Explanation
 
-if TYPE_CHECKING:
-    from mini_tabpfn.tabnet.explanation import Explanation
-
-MAX_ROWS, MAX_COLUMNS = 50, 20
+MAX_ROWS, MAX_COLUMNS, MAX_LETTERS = 50, 20, 30  # so that the heat maps stay legible
 
 
 def add_masks(report: Report, explanation: Explanation) -> None:
+    """Add a section that shows which columns each of TabNet's steps attends to, row by row."""
     top = np.argsort(-explanation.importances.mean(0), kind="stable")[:MAX_COLUMNS]
-    names = [as_text(explanation.columns[j])[:30] for j in top]
+    names = [as_text(explanation.columns[j])[:MAX_LETTERS] for j in top]
     maps = {f"Step {n}": mask for n, mask in enumerate(explanation.masks.swapaxes(0, 1), 1)}
     heaviest = [explanation.columns[mask.mean(0).argmax()] for mask in maps.values()]
     report.heading("TabNet's masks")

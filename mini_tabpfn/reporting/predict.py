@@ -3,25 +3,28 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.estimators.predictor import FLAG, Predictor
-from mini_tabpfn.reporting.bars import draw_bars
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.text import as_text, say
 from mini_tabpfn.tables.reading import Labelled
-from mini_tabpfn.tables.schema import Column, Schema
+from mini_tabpfn.tables.schema import Column
 
-SHOWN_ROWS, SHOWN_NAMES, SHOWN_BARS = 10, 8, 12
+MAX_ROWS, MAX_NAMES, MAX_BARS, MAX_LETTERS = 10, 8, 12, 40  # so that the summary fits on one screen
 
 
 class PredictionReport:
-    """Nothing is printed before `save`, so that a refusal stays the only line."""
+    """Collects notes while the rows are predicted, and writes the report in `folder` at the end.
+
+    Nothing is printed before `save`, so that a user's mistake ends in one line and nothing else.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.report = Report(folder, "Predictions")
@@ -29,28 +32,35 @@ class PredictionReport:
         self.counts: dict[str, int] = {}
         self.first = pd.DataFrame()
         self.predictions: list[pd.Series] = []
-        self.flags: Counter[str] = Counter()
+        self.flags: list[str] = []
 
     def note(self, line: str) -> None:
+        """Add a sentence to the summary."""
         self.notes.append(line)
 
-    def training(self, table: Labelled, schema: Schema, inferred: bool) -> None:
-        kind = table.kind
+    def add_training(self, table: Labelled, estimator: Any, kind_inferred: bool) -> None:
+        """Note what the fitted estimator made of the training table."""
+        kind, schema, ensemble = table.kind, estimator.schema_, estimator.ensemble_
         if table.classify:
             kind += f" ({table.y.nunique()} classes)"
             self._note_lookalikes(str(table.y.name), map(str, table.y.unique()))
-        origin = ", inferred from its values; kind= overrides that" if inferred else ""
+        origin = ", inferred from its values; kind= overrides that" if kind_inferred else ""
         self.note(f"Task: {kind} of {table.y.name!r}{origin}.")
         self.note(f"Learned from {len(table.y):,} rows and {schema.used.sum()} columns.")
         if table.unlabelled:
-            self.note(f"Left out of training: {rows(table.unlabelled)} with an empty target.")
+            self.note(f"Left out of training: {count_rows(table.unlabelled)} with an empty target.")
         if unused := schema.names_where(~schema.used):
-            self.note(f"Not used, being empty, constant or an identifier: {listed(unused)}.")
+            self.note(f"Not used, being empty, constant or an identifier: {join_names(unused)}.")
         for column in schema.columns:
             self._note_lookalikes(column.name, column.levels)
+        if len(ensemble.columns) < schema.used.sum():
+            self.note(f"The network sees only the {len(ensemble.columns)} most telling columns.")
+        if ensemble.guide:
+            self.note("On so large a table, the predictions lean on those of gradient boosting.")
         self.counts = {"training_rows": len(table.y), "unlabelled_rows": table.unlabelled}
 
     def _note_lookalikes(self, name: str, words: Iterable[str]) -> None:
+        """Note the first two levels that differ only in case, spaces or points."""
         seen: dict[str, str] = {}
         for word in words:
             bare = re.sub(r"[\s.\0]", "", unicodedata.normalize("NFKC", word).casefold())
@@ -58,30 +68,29 @@ class PredictionReport:
                 self.note(f"In {name!r}, {other!r} and {word!r} look alike but count as two.")
                 return
 
-    def add(self, answers: pd.DataFrame) -> None:
+    def add_predictions(self, chunk: pd.DataFrame) -> None:
+        """Take note of one chunk of the output of a `Predictor`."""
         if self.first.empty:
-            self.first = answers.head(SHOWN_ROWS)
-        self.predictions.append(answers["prediction"])
-        self.flags.update(flag for flag in answers[FLAG].tolist() if flag)
+            self.first = chunk.head(MAX_ROWS)
+        self.predictions.append(chunk["prediction"])
+        self.flags += [flag for flag in chunk[FLAG].tolist() if flag]
 
-    def save(self, predictor: Predictor, interval: float, out: Path) -> dict[str, int]:
-        """Print and write the report, and return its counts."""
-        predictions, flagged = pd.concat(self.predictions), self.flags.total()
+    def save(self, predictor: Predictor, out: Path) -> dict[str, int]:
+        """Print and write the report, and return its counts of rows for metrics.csv."""
+        predictions, flagged = pd.concat(self.predictions), len(self.flags)
         if "lower" in self.first:
-            self.note(f"lower and upper bound a {100 * interval:g}% interval.")
+            self.note(f"lower and upper bound a {100 * predictor.interval:g}% interval.")
         if flagged:
-            names = Counter(name for flag in self.flags.elements() for name in flag.split("; "))
+            names = Counter(name for flag in self.flags for name in flag.split("; "))
             self.note(
-                f"Extrapolation: {rows(flagged)} outside the training range, in "
-                f"{listed([name for name, _ in names.most_common()])}. Trust those less."
+                f"Extrapolation: {count_rows(flagged)} outside the training range, in "
+                f"{join_names([name for name, _ in names.most_common()])}. Trust those less."
             )
-        self.note(f"Wrote predictions for {rows(len(predictions))} to {out}")
+        self.note(f"Wrote predictions for {count_rows(len(predictions))} to {out}")
         for line in self.notes:
             say(line)
         self.report.bullets(self.notes)
-        shown = self.first
-        if shown.shape[1] > SHOWN_NAMES:
-            shown = shown[["prediction", FLAG]]
+        shown = self.first[["prediction", FLAG]] if self.first.shape[1] > MAX_NAMES else self.first
         self.report.table(shown, "First rows", show=True)
         self._plot(predictions, classify=predictor.classes is not None)
         columns = [(c.name, c.kind, training_range(c)) for c in predictor.schema.columns]
@@ -91,30 +100,34 @@ class PredictionReport:
 
     def _plot(self, predictions: pd.Series, classify: bool) -> None:
         if classify:
-            counts = predictions.astype(str).value_counts().head(SHOWN_BARS).to_dict()
+            counts = predictions.astype(str).value_counts().head(MAX_BARS)
         else:
-            low, high = predictions.min(), predictions.max()
-            edges = np.linspace(low, high, min(predictions.nunique(), SHOWN_BARS) + 1)
-            labels = (f"{as_text(start)} to {as_text(end)}" for start, end in pairwise(edges))
-            counts = Counter[str]()
-            for label, count in zip(labels, np.histogram(predictions, edges)[0], strict=True):
-                counts[label] += count
-        draw_bars(self.report.image("predictions"), "Rows by prediction", counts)
+            n_bins = min(predictions.nunique(), MAX_BARS)
+            edges = np.linspace(predictions.min(), predictions.max(), n_bins + 1)
+            labels = [f"{as_text(start)} to {as_text(end)}" for start, end in pairwise(edges)]
+            counts = pd.Series(np.histogram(predictions, edges)[0], labels)
+        with self.report.plot("predictions", size=(5.5, 1.2 + 0.22 * len(counts))) as (axes,):
+            names = [as_text(name)[:MAX_LETTERS] for name in counts.index]
+            axes.bar_label(axes.barh(range(len(counts)), counts, tick_label=names), padding=3)
+            axes.set(title="Rows by prediction", ylim=(len(counts) - 0.5, -0.5))
 
 
 def training_range(column: Column) -> str:
+    """Describe a column's training range, or list its levels."""
     if column.kind in ("nominal", "unused"):
-        return listed(column.levels)
+        return join_names(column.levels)
     ends = [column.low, column.high]
     if column.kind == "date":
         return " to ".join(str(pd.Timestamp(round(end), unit="s").date()) for end in ends)
     return " to ".join(map(as_text, ends))
 
 
-def listed(names: list[str] | tuple[str, ...]) -> str:
-    more = f" and {len(names) - SHOWN_NAMES} more" if len(names) > SHOWN_NAMES else ""
-    return ", ".join(names[:SHOWN_NAMES]) + more
+def join_names(names: Sequence[str]) -> str:
+    """Join the first few names, and count the rest."""
+    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(names[:MAX_NAMES]) + more
 
 
-def rows(count: int) -> str:
+def count_rows(count: int) -> str:
+    """Return "1 row" or "2 rows"."""
     return f"{count:,} row{'s' * (count != 1)}"

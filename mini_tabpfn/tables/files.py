@@ -1,4 +1,4 @@
-"""Read a file's cells as they were typed, in chunks of bounded size.
+"""Read and write the cells of table files, as they were typed, in chunks of bounded size.
 
 DuckDB reads Parquet and delimited text, whose delimiter it detects. Calamine reads workbooks.
 """
@@ -7,7 +7,7 @@ import glob
 import gzip
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import duckdb
@@ -17,6 +17,7 @@ from python_calamine import CalamineError
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.tables.cells import clean_text
 from mini_tabpfn.tables.options import ReadOptions
+from mini_tabpfn.tables.writing import escape_formula, suffix_of
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 CHUNK_CELLS, CHUNK_ROWS = 2_000_000, 65_536  # limits on a chunk, which bound the memory in use
@@ -145,3 +146,25 @@ def _match_header(header: Sequence[object], wanted: Sequence[str], path: Path) -
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UserError(f"{path} has two columns named {repeated[0]!r}; rename one")
     return names
+
+
+def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write chunks of rows as one file, in the format that its suffix names.
+
+    Delimited text is written chunk by chunk, so its length costs no memory.
+    """
+    if suffix_of(path) == ".parquet":
+        duckdb.from_df(pd.concat(chunks, ignore_index=True)).write_parquet(str(path.resolve()))
+        return
+    for number, chunk in enumerate(chunks):
+        for place, (_, column) in enumerate(chunk.items()):
+            if column.dtype.kind == "O":
+                safe = pd.Series(map(escape_formula, column.tolist()), column.index, dtype=object)
+                chunk.isetitem(place, safe)
+        chunk.rename(columns=escape_formula).to_csv(
+            path,
+            sep="\t" if ".tsv" in suffix_of(path) else ",",
+            index=False,
+            header=number == 0,
+            mode="a" if number else "w",
+        )

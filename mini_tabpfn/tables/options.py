@@ -1,4 +1,4 @@
-"""The options for reading and writing tables. Free of pandas, so that `--help` stays quick."""
+"""The options for reading tables. Free of pandas, so that `--help` stays quick."""
 
 from dataclasses import dataclass
 

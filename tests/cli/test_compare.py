@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 
 from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model, save_model
-from mini_tabpfn.evaluation.selection import splitting
+from mini_tabpfn.evaluation.selection import splits
 from mini_tabpfn.evaluation.selection.comparison import predict
 from mini_tabpfn.tables.reading import Labelled
 
 PRINTING = Path(__file__).parents[2] / "docs/examples/printing"
-FILES = [f"{side}={PRINTING / side}.csv" for side in splitting.SIDES]
+FILES = [f"{side}={PRINTING / side}.csv" for side in splits.SIDES]
 CHEAP = "models=[mean,linear]"
 
 
@@ -115,17 +115,17 @@ def test_classes_are_stratified_copies_stay_together_and_a_leak_is_named(compare
 def test_many_copies_stay_together_unless_the_columns_leave_no_choice():
     frame = pd.concat([shop(30)] * 25, ignore_index=True)
     y, shares = frame.pop("price"), [0.6, 0.2, 0.2]
-    sides, _ = splitting.keeping_copies(frame, y, False, shares, 0)
+    sides, _ = splits.at_random(frame, y, False, shares, 0)
     assert pd.Series(sides).groupby(y).nunique().max() == 1
-    sides, _ = splitting.keeping_copies(frame[["town"]], y > 0, True, shares, 0)
+    sides, _ = splits.at_random(frame[["town"]], y > 0, True, shares, 0)
     assert pd.Series(sides).groupby(frame.town).nunique().min() == 3
 
 
 def test_files_may_spell_a_class_differently_and_an_unseen_one_is_named(mtp, tmp_path):
     spellings = [["1", "TRUE"], ["1.0", "True"], ["1.0", "01"]]
-    for side, labels in zip(splitting.SIDES, spellings, strict=True):
+    for side, labels in zip(splits.SIDES, spellings, strict=True):
         pd.DataFrame({"x": [0, 9] * 5, "y": labels * 5}).to_csv(tmp_path / f"{side}.csv")
-    files = [f"{side}={tmp_path / side}.csv" for side in splitting.SIDES]
+    files = [f"{side}={tmp_path / side}.csv" for side in splits.SIDES]
     result = mtp("compare", *files, "target=y", CHEAP)
     assert scores(result.folder).accuracy["linear"][["validation", "test"]].tolist() == [1, 0.5]
     assert "no training row has, such as '01': 5." in result.out
@@ -135,7 +135,7 @@ def test_a_split_by_time_tests_on_the_latest_rows(compare):
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(150) * 7 % 50, unit="D")
     frame = shop().assign(day=days, tax=lambda rows: np.exp(rows.price))
     result, side = compare(frame, "target=price", "order_by=day", CHEAP)
-    span = frame.day.groupby(side).agg(["min", "max", "size"]).loc[list(splitting.SIDES)]
+    span = frame.day.groupby(side).agg(["min", "max", "size"]).loc[list(splits.SIDES)]
     assert (span["max"].to_numpy()[:2] < span["min"].to_numpy()[1:]).all()
     assert span["size"].tolist() == [90, 30, 30]
     assert result.out.count("Likely leak") == result.out.count("Likely leak: 'tax'") == 1
@@ -160,8 +160,8 @@ def test_every_side_gets_rows_and_no_group_is_cut(values, classify):
     column, shares = pd.Series(values, name="v"), [0.6, 0.2, 0.2]
     ids = column.factorize()[0]
     for sides in (
-        splitting.by_group(ids, column % 3, classify, shares, 0),
-        splitting.by_time(column, shares),
+        splits.by_group(ids, column % 3, classify, shares, 0),
+        splits.by_time(column, shares),
     ):
         assert set(sides) == {0, 1, 2}
         assert pd.Series(sides).groupby(ids).nunique().max() == 1

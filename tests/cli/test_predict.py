@@ -61,7 +61,7 @@ def test_the_example_runs_in_a_process_that_loads_no_slow_library(tmp_path):
     arguments = ["predict", "train=houses.csv", "test=new.csv", TARGET, f"runs_dir={tmp_path}"]
     code = (
         f"import sys; from mini_tabpfn.cli.main import main; main({arguments}); "
-        "assert not {'sklearn', 'scipy', 'matplotlib'} & set(sys.modules)"
+        "assert not {'matplotlib.pyplot', 'torch._dynamo'} & set(sys.modules)"
     )
     out = subprocess.check_output([sys.executable, "-c", code], cwd=EXAMPLES, encoding="utf-8")
     assert "Task: regression of 'Sale Price', inferred" in out

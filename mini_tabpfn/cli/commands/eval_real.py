@@ -13,12 +13,13 @@ from mini_tabpfn.reporting.text import say
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.device import choose_device
 
+# The first of these that has scores is the reference. Without either, the last model is.
 REFERENCES = ("catboost (recorded)", "gradient_boosting")
 
 
 def run(config: Config, folder: RunFolder) -> None:
+    """Score every model on every table, and report the ratios to a reference's errors."""
     runs = load_chosen_runs(config, folder)
-
     folder.record(device=str(choose_device(config.device)), seeds=list(range(config.splits)))
     tables = real.load_tables(config.data, config.target)
     distinct = len({run.label for run in runs}) == len(runs)

@@ -1,34 +1,37 @@
-"""`mtp predict`: from a labelled file, or a model that `mtp compare` saved, to a file of answers.
+"""`mtp predict`: predict the rows of a file, from labelled rows or a model saved by `mtp compare`.
 
-Rows are read, answered and written a chunk at a time. `out` is replaced only once all succeeded.
+Rows are read, predicted and written a chunk at a time. `out` is replaced only once all succeeded.
 """
 
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from mini_tabpfn.cli.configs.predict import Config
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.ensemble import Ensemble
+from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.estimators.predictor import Predictor
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
 from mini_tabpfn.reporting.predict import PredictionReport
 from mini_tabpfn.run_folders.folder import RunFolder, sha256
+from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tables.reading import Reader
-from mini_tabpfn.tables.schema import Schema, refusing_stray_text
-from mini_tabpfn.tables.writing import suffix_of, write_table
+from mini_tabpfn.tables.schema import refusing_stray_text
+from mini_tabpfn.tables.writing import suffix_of
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
 
+@refusing_stray_text()
 def run(config: Config, folder: RunFolder) -> None:
-
+    """Fit or load an estimator, and write its predictions and a report."""
     reader, report = Reader(config.read), PredictionReport(folder.path)
+    get_model = open_model if config.uses_saved_model else fit_model
+    predictor = Predictor(get_model(config, reader, folder, report), config.interval)
     written = folder.path / f"predictions{suffix_of(config.out) if config.out else '.csv'}"
-    with refusing_stray_text():
-        predictor = (saved if config.uses_saved_model else fitted)(config, reader, folder, report)
-        write_table(answered(config, reader, predictor, report), written)
+    write_table(predict_chunks(config, reader, predictor, report), written)
     if config.out:
         draft = config.out.with_name(f"{config.out.name}.part")
         try:
@@ -36,14 +39,12 @@ def run(config: Config, folder: RunFolder) -> None:
             shutil.copyfile(written, draft).replace(config.out)
         except OSError as error:
             raise UserError(f"cannot write {config.out} ({error.strerror}); change out=") from error
-    folder.log(report.save(predictor, config.interval, config.out or written))
+    folder.log(report.save(predictor, config.out or written))
     folder.record(inputs={str(file): sha256(file) for file in (config.train, config.test) if file})
 
 
-def fitted(
-    config: Config, reader: Reader, folder: RunFolder, report: PredictionReport
-) -> Predictor:
-
+def fit_model(config: Config, reader: Reader, folder: RunFolder, report: PredictionReport) -> Any:
+    """Fit the pretrained estimator on the labelled rows of `train`."""
     assert config.train and config.target
     checkpoint = load_checkpoint(config.run)
     folder.copy_checkpoint(find_checkpoint(config.run))
@@ -52,38 +53,18 @@ def fitted(
     )
     if not config.test and not table.unlabelled:
         raise UserError(f"no row of {config.train} lacks {config.target!r}; give rows as test=FILE")
-    schema, y, classes = Schema.fit(table.x, config.categorical), table.y.to_numpy(), None
-    if table.classify:
-        y, classes = table.y.factorize(sort=True)
-    ensemble = Ensemble(
-        checkpoint.network(),
-        schema,
-        schema.encode(table.x),
-        y,
-        None if classes is None else len(classes),
-        "auto" if config.n_estimators is None else config.n_estimators,
-        config.device,
-        config.seed,
-    )
-    folder.record(
-        device=str(ensemble.device),
-        prior_version=checkpoint.prior_version,
-        parent_run=config.run,
-        tasks_seen=1,
-        cells_seen=table.x.size,
-    )
-    report.training(table, schema, inferred=config.kind == "auto")
-    if len(ensemble.columns) < schema.used.sum():
-        report.note(f"The network sees only the {len(ensemble.columns)} most telling columns.")
-    if ensemble.guide:
-        report.note("On so large a table, the answers lean on gradient boosting's estimates.")
-    return Predictor.of_ensemble(
-        ensemble, None if classes is None else classes.to_numpy(), config.interval
-    )
+    members = "auto" if config.n_estimators is None else config.n_estimators
+    estimator = (MiniTabPFNClassifier if table.classify else MiniTabPFNRegressor)(
+        checkpoint.network(), members, config.device, config.seed, config.categorical
+    ).fit(table.x, table.y)
+    folder.record(prior_version=checkpoint.prior_version, parent_run=config.run)
+    folder.record(device=str(estimator.ensemble_.device), tasks_seen=1, cells_seen=table.x.size)
+    report.add_training(table, estimator, kind_inferred=config.kind == "auto")
+    return estimator
 
 
-def saved(config: Config, reader: Reader, folder: RunFolder, report: PredictionReport) -> Predictor:
-
+def open_model(config: Config, reader: Reader, folder: RunFolder, report: PredictionReport) -> Any:
+    """Load the estimator that the compare run `run` saved."""
     assert config.run
     model = load_model(config.run)
     if config.target and config.target.casefold() != model.target.casefold():
@@ -92,21 +73,20 @@ def saved(config: Config, reader: Reader, folder: RunFolder, report: PredictionR
     folder.copy_checkpoint(config.run / MODEL_FILE, Path(MODEL_FILE).name)
     folder.record(parent_run=config.run)
     report.note(f"Model: {model.name}, as saved by {config.run}; {model.kind} of {model.target!r}.")
-    return Predictor.of_estimator(model.estimator, config.interval)
+    return model.estimator
 
 
-def answered(
+def predict_chunks(
     config: Config, reader: Reader, predictor: Predictor, report: PredictionReport
 ) -> Iterator[pd.DataFrame]:
-    """Each input row as it was typed, followed by its answer."""
-
+    """Yield the output in chunks: each input row as it was typed, followed by its prediction."""
     source, to_fill = (config.test, None) if config.test else (config.train, config.target)
     assert source
     for cells, rows in reader.new_rows(source, predictor.schema, to_fill):
-        answers = predictor(rows)
-        report.add(answers)
+        predictions = predictor(rows)
+        report.add_predictions(predictions)
         if to_fill:
             cells[to_fill] = cells[to_fill].astype(object)
-            cells.loc[rows.index, to_fill] = answers["prediction"]
-        cells = cells.rename(columns={name: f"input_{name}" for name in answers})
-        yield pd.concat([cells, answers], axis=1)
+            cells.loc[rows.index, to_fill] = predictions["prediction"]
+        cells = cells.rename(columns={name: f"input_{name}" for name in predictions})
+        yield pd.concat([cells, predictions], axis=1)

@@ -11,7 +11,9 @@ SPLITS, MAX_ROWS = 3, 1000  # the protocol that a folder's recorded scores must 
 
 @dataclass(kw_only=True)
 class Config(RunsConfig):
-    """run=        a run folder or checkpoint file, `bundled`, `sweep`, a pattern or a list;
+    """Score training runs and baselines on real tables.
+
+    run=        a run folder or checkpoint file, `bundled`, `sweep`, a pattern or a list;
                 by default the latest finished training run
     data=       a folder of tables; by default those that scikit-learn ships
     target=     the column to predict in each of them

@@ -12,7 +12,9 @@ from mini_tabpfn.tables.writing import suffix_of
 
 @dataclass(kw_only=True)
 class Config(CommandConfig):
-    """train=FILE        labelled rows: CSV, TSV, gzip, Parquet or xlsx
+    """Predict one column of a table, with a pretrained network or a saved model.
+
+    train=FILE        labelled rows: CSV, TSV, gzip, Parquet or xlsx
     target=NAME       the column to predict
     test=FILE         rows to predict; by default those of train= whose target is empty
     out=FILE          .csv, .tsv, .csv.gz or .parquet; by default predictions.csv in the run folder
@@ -20,7 +22,7 @@ class Config(CommandConfig):
     kind=             classification or regression, if auto guesses wrong
     categorical=[a,b] columns whose numbers are codes
     ignore=[a,b]      columns to leave out, such as a numeric ID
-    read.*            decimal=, and dates=day_first settle an ambiguous file
+    read.*            decimal=, and dates=day_first resolve an ambiguous file
     """
 
     train: Path | None = None
@@ -63,4 +65,5 @@ class Config(CommandConfig):
 
     @property
     def uses_saved_model(self) -> bool:
+        """Whether `run` is a run of `mtp compare`, which holds a fitted model."""
         return self.run is not None and Run.read(self.run).command == "compare"

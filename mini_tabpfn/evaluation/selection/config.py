@@ -1,0 +1,61 @@
+"""The settings of a model selection, which are the keys of `mtp compare`. Free of torch."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.catalogue import CANDIDATES, check_models
+from mini_tabpfn.tables.options import ReadOptions, check_kind
+
+
+@dataclass(kw_only=True)
+class SelectionConfig:
+    """The table, how to split it, and the models to try. docs/compare.md explains each key."""
+
+    target: str
+    data: Path | None = None
+    train: Path | None = None
+    validation: Path | None = None
+    test: Path | None = None
+    order_by: str | None = None
+    group_by: str | None = None
+    validation_share: float = 0.2
+    test_share: float = 0.2
+    models: list[str] = field(default_factory=lambda: list(CANDIDATES))
+    tune: int = 0
+    metric: str | None = None
+    run: Path | None = None
+    kind: str = "auto"
+    categorical: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    read: ReadOptions
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_kind(self.kind)
+        check_models(self.models)
+        if list(self.files) not in (["data"], ["train", "validation", "test"]):
+            raise UserError("give either data=FILE, or all of train=, validation= and test=")
+        if sum(map(bool, (self.order_by, self.group_by, self.train))) > 1:
+            raise UserError("give one way to split: order_by=, group_by=, or three files")
+        if self.target in [*self.ignore, *self.categorical, self.order_by, self.group_by]:
+            raise UserError(
+                "the target cannot also be in ignore, categorical, order_by or group_by"
+            )
+        if not min(self.shares) > 0:
+            raise UserError("validation_share and test_share must be above 0, and sum to below 1")
+        if not self.models:
+            raise UserError(f"models is empty; choose from {', '.join(CANDIDATES)}")
+        if self.tune < 0 or not 0 <= self.seed < 2**32:
+            raise UserError("tune and seed must be from 0 up, and seed below 2**32")
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The files that were given, by their key."""
+        keys = ("data", "train", "validation", "test")
+        return {key: getattr(self, key) for key in keys if getattr(self, key)}
+
+    @property
+    def shares(self) -> list[float]:
+        """The shares of the rows for training, validation and test."""
+        return [1 - self.validation_share - self.test_share, self.validation_share, self.test_share]
