@@ -32,11 +32,13 @@ LARGE = 2100  # past 2,000 training rows, the estimators add boosting and split 
 
 SMALL_TASKS = ["prior.features=[2,6]", "prior.context_rows=[24,48]", "prior.query_rows=[16,16]"]
 # The rate is high so that the weights that start at zero come to matter within four steps.
-TRAINING = ["model.width=8", "train.steps=4", "train.warmup_steps=1", "train.learning_rate=0.03"]
+TRAINING = ["train.steps=4", "train.warmup_steps=1", "train.learning_rate=0.03"]
 VALIDATION = ["train.validate_every=2", "train.validation_tasks=4", "train.monitor_tasks=0"]
 RUNS = {
-    "ridge": ["model=ridge", *SMALL_TASKS],
-    "plain": ["model=plain", "prior=linear_chain", "train.optimizer=adamw"],
+    "ridge": ["model=ridge", "model.width=8", *SMALL_TASKS],
+    "plain": ["model=plain", "model.width=8", "prior=linear_chain", "train.optimizer=adamw"],
+    # Muon takes only matrices of 32 rows and columns or more, so only this run holds its state.
+    "wide": ["model=ridge", "model.width=32", "model.layers=[ridge,attention]", *SMALL_TASKS],
 }
 SAVED_MODELS = [  # the model, the target, and the training rows
     ("mini_tabpfn", "grade", 60),
@@ -68,7 +70,8 @@ PICKLES = {  # the class, its arguments, the target, and the training rows
     "tabnet": ("TabNetRegressor", TINY_TABNET, "price", 60),
 }
 ARCHIVES = {
-    "runs": ["runs/*", "episodes*", "new.csv"],
+    "runs": ["runs/ridge*", "runs/plain*", "episodes*", "new.csv"],
+    "wide_run": ["runs/wide*"],
     "mini_tabpfn_models": ["models/mini_tabpfn*"],
     "tabnet_models": ["models/tabnet*"],
     "baseline_models": [

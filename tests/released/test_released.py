@@ -22,7 +22,7 @@ from mini_tabpfn.evaluation.saved_model import load_model
 from mini_tabpfn.training.checkpoint import load_checkpoint
 
 ARCHIVES = sorted((Path(__file__).parent / "fixtures").glob("*.tar.xz"))
-RUNS = ["runs/ridge", "runs/plain"]
+RUNS = ["runs/ridge", "runs/plain", "runs/wide"]
 SAVED_MODELS = [  # the model, its target, and its number of training rows
     "models/mini_tabpfn_grade_60",
     "models/mini_tabpfn_price_60",
@@ -73,9 +73,13 @@ def assert_answers_as_before(estimator, fixture):
 
 
 @pytest.mark.parametrize("run", RUNS)
-def test_a_run_has_its_checkpoint(run):
+def test_a_run_has_its_network(run):
     checkpoint = load_checkpoint(f"{run}/checkpoints/last.pt")
-    assert (checkpoint.step, checkpoint.model.name) == (4, Path(run).name)
+    manifest = json.loads(Path(run, "manifest.json").read_text())
+    assert checkpoint.step == 4
+    assert (
+        sum(weight.numel() for weight in checkpoint.network().parameters()) == manifest["n_weights"]
+    )
 
 
 @pytest.mark.parametrize("target", ["grade", "price"])
