@@ -5,18 +5,22 @@ Needs the `benchmark` extra. Both draw classification and regression tables on o
 
 import argparse
 import itertools
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import torch
+import yaml
 from tabicl.prior import PriorDataset
 from threadpoolctl import threadpool_limits
 
-from mini_tabpfn.cli.compose import Composer
+from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.data.source import batches
 from mini_tabpfn.reporting.text import show_table
 
 SIZES = [(256, 16), (1024, 50)]
@@ -24,16 +28,18 @@ TABLES_PER_CALL = 8
 
 
 def ours(rows: int, features: int) -> Callable[[int], object]:
+    """Return a function that draws the next few tables of the default prior."""
     sizes = {"features": features, "context_rows": rows - rows // 4, "query_rows": rows // 4}
     words = [f"prior.{key}=[{size},{size}]" for key, size in sizes.items()]
-    composer = Composer("sample")
-    prior = Prior(vars(composer.check(composer.compose(words), words))["prior"], Seeds())
-    return lambda call: prior.batches(
-        "train", range(call * TABLES_PER_CALL, (call + 1) * TABLES_PER_CALL)
+    shown = subprocess.check_output([sys.executable, "-m", "mini_tabpfn", "sample", "-c", *words])
+    prior = Prior(PriorConfig(**yaml.safe_load(shown)["prior"]), Seeds())
+    return lambda call: batches(
+        prior, "train", range(call * TABLES_PER_CALL, (call + 1) * TABLES_PER_CALL)
     )
 
 
 def graph_scm(rows: int, features: int) -> Callable[[int], object]:
+    """Return a function that draws the next few tables of tabicl's prior."""
     np.random.seed(0)  # tabicl draws from the global generators
     torch.manual_seed(0)
     settings = {"min_features": features, "max_features": features, "max_seq_len": rows}
@@ -45,6 +51,7 @@ def graph_scm(rows: int, features: int) -> Callable[[int], object]:
 
 
 def tables_per_second(draw: Callable[[int], object], seconds: float) -> float:
+    """Call `draw` for this much CPU time, and return its rate."""
     draw(0)  # lazy imports and caches are not part of the rate
     started, calls = time.process_time(), itertools.count(1)
     while True:
@@ -54,6 +61,7 @@ def tables_per_second(draw: Callable[[int], object], seconds: float) -> float:
 
 
 def main() -> None:
+    """Print both rates at each size."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=20, help="CPU time per prior and size")
     seconds = parser.parse_args().seconds

@@ -21,6 +21,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn.ensemble  # noqa: F401, so that no timed fit has to import it
 import torch
 
 from mini_tabpfn.estimators.catalogue import make_model
@@ -32,7 +33,7 @@ from mini_tabpfn.run_folders.provenance import peak_memory_mb
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 USUAL_ROWS, USUAL_COLUMNS, USUAL_CLASSES, ALL_ROWS = 1000, 20, 10, 10**9
 
-Rows = Iterator[dict[str, Any]]
+ResultRows = Iterator[dict[str, Any]]
 ours = partial(make_model, "mini_tabpfn")
 
 
@@ -46,9 +47,10 @@ class CatBoost:
         self.classify = classify
 
     def fit(self, x: pd.DataFrame, y: np.ndarray) -> None:
-        self.gaps = {name: "" for name in x if x[name].dtype.kind == "O"}
+        """Fit on as many threads as torch has."""
+        self.text_fill = {name: "" for name in x if x[name].dtype.kind == "O"}
         self.model = self.make(
-            cat_features=list(self.gaps),
+            cat_features=list(self.text_fill),
             one_hot_max_size=255 if self.classify and len(set(y)) > 2 else None,
             thread_count=torch.get_num_threads(),
             allow_writing_files=False,
@@ -57,16 +59,18 @@ class CatBoost:
         self.classes_ = self.model.classes_
 
     def predict(self, x: pd.DataFrame) -> np.ndarray:
+        """Return class probabilities, or regression targets."""
         predict = self.model.predict_proba if self.classify else self.model.predict
         return predict(self._filled(x))
 
     predict_proba = predict
 
     def _filled(self, x: pd.DataFrame) -> pd.DataFrame:
-        return x.fillna(self.gaps).astype(dict.fromkeys(self.gaps, str))
+        return x.fillna(self.text_fill).astype(dict.fromkeys(self.text_fill, str))
 
 
 def random_tabicl(scratch: Path) -> Any:
+    """Return tabicl's default architecture with random weights."""
     from tabicl import TabICLClassifier
     from tabicl._model.tabicl import TabICL
 
@@ -75,6 +79,7 @@ def random_tabicl(scratch: Path) -> Any:
 
 
 def random_tabpfn() -> Any:
+    """Return tabpfn's default architecture with random weights."""
     from tabpfn import TabPFNClassifier
     from tabpfn.architectures.tabpfn_v3_5 import TabPFNV3p5Config, get_architecture
     from tabpfn.base import ModelSpecs
@@ -98,45 +103,49 @@ def made_up(rows: int, columns: int = USUAL_COLUMNS, classes: int = 2) -> RealTa
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """Return the median wall-clock time of `work`."""
     return float(np.median(timeit.repeat(work, number=1, repeat=repeats)))
 
 
 def fit_and_predict(model: Any, table: RealTable, rows: int) -> float:
+    """Fit on the first `rows` rows, and return the error on the others."""
     return table.error(model, np.arange(rows), np.arange(rows, len(table.y)))
 
 
 def warm_up() -> None:
-    """Imports and the checkpoint are not part of a fit."""
-    import sklearn.ensemble  # noqa: F401
-
+    """Load the checkpoint once, since that is not part of a fit."""
     fit_and_predict(ours(True), made_up(20), 20)
 
 
-def alone(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    """In a new process, so that the peak memory is this work's own."""
+def in_own_process(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """Call `work` in a new process, so that the peak memory is its own."""
     with ProcessPoolExecutor(1, initializer=warm_up, max_tasks_per_child=1) as pool:
         return pool.submit(work, *arguments).result()
 
 
 def scored(table: RealTable, make: Maker, rows: int) -> dict[str, Any]:
+    """Return a model's error, time and peak memory on one split of a table."""
     score = table.score(make, 1, rows)
     return {"error": score["error"], "seconds": score["seconds"], "peak MB": peak_memory_mb()}
 
 
 def scaled(rows: int, columns: int, classes: int) -> dict[str, Any]:
+    """Return the time and peak memory on a made-up table of this shape."""
     table = made_up(rows, columns, classes)
     taken = seconds(partial(fit_and_predict, ours(True), table, rows))
     shape = {"rows": rows, "columns": columns, "classes": classes}
     return shape | {"seconds": taken, "peak MB": peak_memory_mb()}
 
 
-def against(times: dict[str, float]) -> Rows:
+def relative_times(times: dict[str, float]) -> ResultRows:
+    """Yield each time, and its ratio to the first."""
     first = next(iter(times.values()))
     for work, taken in times.items():
         yield {"work": work, "seconds": taken, "times the first": taken / first}
 
 
 def reliability(model: Any, table: RealTable, test: np.ndarray) -> dict[str, float]:
+    """Return the calibration error, or the coverage of 90% intervals if the model has them."""
     x, y = table.x.iloc[test], table.y[test]
     if table.classify:
         places = pd.Index(model.classes_).get_indexer(y)
@@ -147,7 +156,7 @@ def reliability(model: Any, table: RealTable, test: np.ndarray) -> dict[str, flo
     return {"90% coverage": float(np.mean((low <= y) & (y <= high)))}
 
 
-def tables(data: Path, rows: int) -> Rows:
+def tables(data: Path, rows: int) -> ResultRows:
     """One split of each table: the median time to fit and predict, and mean calibration."""
     makers: dict[str, Maker] = {"mini_tabpfn": ours, "catboost": CatBoost}
     real = load_tables(data)
@@ -160,34 +169,36 @@ def tables(data: Path, rows: int) -> Rows:
         yield {"model": name, "seconds": np.median(times)} | pd.DataFrame(scores).mean().to_dict()
 
 
-def peers(data: Path, rows: int) -> Rows:
+def peers(data: Path, rows: int) -> ResultRows:
     """Fit and predict on a made-up table of 20 columns; the peers have random weights."""
     work = partial(fit_and_predict, table=made_up(rows), rows=rows)
     with tempfile.TemporaryDirectory() as scratch:
         times = {"mini_tabpfn": seconds(partial(work, ours(True)), repeats=3)}
         times["tabicl"] = seconds(partial(work, random_tabicl(Path(scratch))))
         times["tabpfn"] = seconds(partial(work, random_tabpfn()))
-    return against(times)
+    return relative_times(times)
 
 
-def row(data: Path, rows: int) -> Rows:
+def row(data: Path, rows: int) -> ResultRows:
     """One new row, from a DataFrame."""
     table, model = made_up(rows), ours(True)
     x, y, new = table.x[:rows], table.y[:rows], table.x[-1:]
     again = seconds(lambda: model.fit(x, y).predict_proba(new), repeats=3)
     cached = seconds(lambda: model.predict_proba(new), repeats=100)
-    return against({"on the cached context": cached, "fitting again": again})
+    return relative_times({"on the cached context": cached, "fitting again": again})
 
 
 def process(*arguments: str) -> Callable[[], object]:
+    """Return a function that runs Python with these arguments."""
     return partial(subprocess.check_output, [sys.executable, *arguments], cwd=EXAMPLES)
 
 
 def mtp(words: str, runs_dir: str) -> Callable[[], object]:
+    """Return a function that runs an `mtp` command."""
     return process("-m", "mini_tabpfn", *shlex.split(words), f"runs_dir={runs_dir}")
 
 
-def command(data: Path, rows: int) -> Rows:
+def command(data: Path, rows: int) -> ResultRows:
     """Whole processes, median of five."""
     with tempfile.TemporaryDirectory() as scratch:
         predict = mtp("predict train=houses.csv test=new.csv target='Sale Price'", scratch)
@@ -198,7 +209,7 @@ def command(data: Path, rows: int) -> Rows:
             yield {"work": work, "seconds": seconds(run, repeats=5)}
 
 
-def others(data: Path, rows: int) -> Rows:
+def others(data: Path, rows: int) -> ResultRows:
     """The other commands as whole processes, once each. The made-up files have 20 columns."""
     with tempfile.TemporaryDirectory() as scratch:
         small, big = f"{scratch}/{rows}.csv", f"{scratch}/{20 * rows}.csv"
@@ -223,7 +234,7 @@ def others(data: Path, rows: int) -> Rows:
             }
 
 
-def large(data: Path, rows: int) -> Rows:
+def large(data: Path, rows: int) -> ResultRows:
     """Large tables, two thirds for training."""
     makers = {
         "mini_tabpfn": ours,
@@ -232,12 +243,12 @@ def large(data: Path, rows: int) -> Rows:
     }
     for table in load_tables(data / "large"):
         for name, make in makers.items():
-            score = alone(scored, table, make, ALL_ROWS if rows == USUAL_ROWS else rows)
+            score = in_own_process(scored, table, make, ALL_ROWS if rows == USUAL_ROWS else rows)
             yield {"table": table.name, "model": name} | score
 
 
-def curve(data: Path, rows: int) -> Rows:
-    """Error against training rows, on the same scored rows."""
+def curve(data: Path, rows: int) -> ResultRows:
+    """Error relative_times training rows, on the same scored rows."""
     for table in load_tables(data / "large"):
         train, test = next(table.splits(1, ALL_ROWS))
         errors = {
@@ -247,19 +258,20 @@ def curve(data: Path, rows: int) -> Rows:
         yield {"table": table.name} | errors
 
 
-def scale(data: Path, rows: int) -> Rows:
+def scale(data: Path, rows: int) -> ResultRows:
     """A usual table, then ten times its rows, its columns and its classes."""
     usual = np.array([rows, USUAL_COLUMNS, USUAL_CLASSES])
     for factors in [(1, 1, 1), (10, 1, 1), (1, 10, 1), (1, 1, 10)]:
-        yield alone(scaled, *(usual * factors).tolist())
+        yield in_own_process(scaled, *(usual * factors).tolist())
 
 
-def limit(data: Path, rows: int) -> Rows:
+def limit(data: Path, rows: int) -> ResultRows:
     """A hundred times the rows of a usual table, and 500 columns."""
-    yield alone(scaled, 100 * rows, 500, 2)
+    yield in_own_process(scaled, 100 * rows, 500, 2)
 
 
 def main() -> None:
+    """Print a table for each section, under the section's docstring."""
     # A process inherits its parent's peak memory, so the sections that report one come first.
     in_order = limit, large, scale, curve, tables, row, command, peers, others
     sections = {section.__name__: section for section in in_order}

@@ -1,24 +1,24 @@
 """Run the shipped experiments, and renew their tables and plots in docs/experiments.md.
 
-    python scripts/experiments.py                          all five
-    python scripts/experiments.py bayes transfer           these two
-    python scripts/experiments.py train.steps=5 n_tasks=8  a trial, with other settings
-
-All commands run in this one process, which saves their start-up time.
+python scripts/experiments.py                          all five
+python scripts/experiments.py bayes transfer           these two
+python scripts/experiments.py train.steps=5 n_tasks=8  a trial, with other settings
 """
 
 import argparse
+import os
 import re
 import shutil
-import time
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mini_tabpfn.cli.main import main as mtp
 from mini_tabpfn.run_folders.folder import list_runs
 from mini_tabpfn.run_folders.selection import latest_sweep
 
 ROOT = Path(__file__).parents[1]
+MTP = [sys.executable, "-m", "mini_tabpfn"]
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,22 @@ EXPERIMENTS = {
 }
 
 
+def child_cpu_seconds() -> float:
+    """Return the CPU time of all the commands that have ended so far."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run_experiment(name: str, settings: list[str], runs_dir: Path, docs: Path) -> None:
-    experiment, started = EXPERIMENTS[name], time.process_time()
+    """Train and score one experiment, and replace its marked block in experiments.md."""
+    experiment, started = EXPERIMENTS[name], child_cpu_seconds()
     for_scoring = [word for word in settings if word.startswith(("n_tasks=", "baselines="))]
     for_training = [word for word in settings if word not in for_scoring]
     for command in (
         ["train", "-m", f"experiment={name}", *for_training],
         [*experiment.command.split(), *for_scoring],
     ):
-        if status := mtp([*command, f"runs_dir={runs_dir}"]):
+        if status := subprocess.call([*MTP, *command, f"runs_dir={runs_dir}"]):
             raise SystemExit(status)
 
     scored = list_runs(runs_dir)[-1].path
@@ -70,7 +77,7 @@ def run_experiment(name: str, settings: list[str], runs_dir: Path, docs: Path) -
         image = f"images/{name}{f'_{number}' if len(plots) > 1 else ''}.png"
         shutil.copyfile(plot, docs / image)
         blocks.append(f"![{name}]({image})\n")
-    blocks.append(f"Both commands took {(time.process_time() - started) / 60:.1f} core-minutes.\n")
+    blocks.append(f"Both commands took {(child_cpu_seconds() - started) / 60:.1f} core-minutes.\n")
 
     page = docs / "experiments.md"
     before, rest = page.read_text(encoding="utf-8").split(start := f"<!-- {name} -->\n")
@@ -79,6 +86,7 @@ def run_experiment(name: str, settings: list[str], runs_dir: Path, docs: Path) -
 
 
 def main() -> None:
+    """Run the experiments named on the command line."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

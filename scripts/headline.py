@@ -7,6 +7,8 @@ scores are kept under --runs-dir, so the script goes on where it was stopped.
 """
 
 import argparse
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mini_tabpfn.cli.main import main as mtp
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation import real
 from mini_tabpfn.evaluation.intervals import estimate
@@ -58,14 +60,18 @@ HELDOUT_TASKS = 768
 
 
 class Study:
+    """The real tables, and a folder that keeps every run and score made so far."""
+
     def __init__(self, data: Path, runs_dir: Path) -> None:
         self.tables, self.runs_dir = real.load_tables(data), runs_dir
         self.recorded = real.recorded_scores(data, self.tables)
 
     def trained(self, name: str, settings: str) -> Checkpoint:
+        """Return the checkpoint of the run `name`, and train it first if it has not finished."""
         folder = self.runs_dir / name
         if not any(run.status == "finished" for run in list_runs(folder)):
-            mtp(["train", *settings.split(), f"runs_dir={folder}"])
+            words = ["train", *settings.split(), f"runs_dir={folder}"]
+            subprocess.run([sys.executable, "-m", "mini_tabpfn", *words], check=True)
         return load_checkpoint(list_runs(folder)[-1].path)
 
     def ratios(self, name: str, network: InContextModel, **settings: Any) -> pd.DataFrame:
@@ -80,13 +86,14 @@ class Study:
 
 
 def summary(ratios: pd.DataFrame) -> dict[str, float]:
+    """Return the geometric mean of the error ratios, also by kind of target, and the wins."""
     logs = np.log(ratios["scored"])
     by_kind = np.exp(logs.groupby("kind").mean()).to_dict()
     return {"error ratio": np.exp(logs.mean()), **by_kind, "wins": (logs < 0).sum()}
 
 
 def curve(study: Study) -> pd.DataFrame:
-    """With the estimators' default settings. Also draws docs/images/headline.png."""
+    """Score the runs of CURVE with default settings, and draw docs/images/headline.png."""
     rows = []
     for model, minutes, seeds, settings in CURVE:
         for seed in range(seeds):
@@ -122,9 +129,9 @@ def curve(study: Study) -> pd.DataFrame:
 
 
 def ablations(study: Study) -> Iterator[dict[str, Any]]:
-    """One member and one seed each, on the same held-out tasks of the default prior."""
+    """Score each variant, with one ensemble member and one seed, on the same held-out tasks."""
     prior = study.trained("default", ABLATION).prior
-    tasks = draw_tasks("", prior, Seeds(run=0), "heldout", HELDOUT_TASKS)
+    tasks = draw_tasks("", Prior(prior, Seeds(run=0)), "heldout", HELDOUT_TASKS)
     for name, settings in ABLATIONS.items():
         checkpoint = study.trained(name, f"{ABLATION} {settings}")
         network, file = checkpoint.network(), study.runs_dir / f"{name}.npy"
@@ -136,6 +143,7 @@ def ablations(study: Study) -> Iterator[dict[str, Any]]:
 
 
 def main() -> None:
+    """Print a Markdown table for each part."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -4,24 +4,21 @@ import inspect
 import textwrap
 from collections.abc import Iterator
 
-from mini_tabpfn.cli.compose import Composer, as_yaml, dotted_keys
-from mini_tabpfn.run_folders.folder import plain
+from mini_tabpfn.cli.compose import Composer, as_yaml
 
 
 def groups(composer: Composer, parent: str = "") -> Iterator[tuple[str, list[str]]]:
-    """The command's config groups, each with its choices."""
+    """Yield the command's config groups, such as `prior/graph`, each with its choices."""
     for name in composer.loader.list_groups(parent):
-        if (
-            parent
-            or name in composer.defaults
-            or (composer.command, name) == ("train", "experiment")
-        ):
+        is_experiment = (composer.command, name) == ("train", "experiment")
+        if parent or name in composer.defaults or is_experiment:
             group = f"{parent}/{name}".lstrip("/")
             yield group, composer.loader.get_group_options(group)
             yield from groups(composer, group)
 
 
 def command_help(composer: Composer) -> str:
+    """Return the docstring of the command's config, its choices, and its keys with defaults."""
     choices = dict(groups(composer))
     lines = [f"{group}: {', '.join(names)}" for group, names in choices.items()]
     lines += [
@@ -34,17 +31,15 @@ def command_help(composer: Composer) -> str:
     parts = [
         inspect.getdoc(composer.config_class),
         f"Choices (group=name)\n{wrapped}" if choices else "",
-        f"Keys (key=value) and their defaults; ??? must be given\n{as_yaml(plain(own))}",
+        f"Keys (key=value) and their defaults; ??? must be given\n{as_yaml(own)}",
     ]
     return "\n\n".join(part for part in parts if part).rstrip()
 
 
 def completions(composer: Composer, word: str) -> list[str]:
-    """How a word can go on. To bash, a word starts anew after `=`."""
+    """Return the ways in which a word can go on. To bash, a word starts anew after `=`."""
     choices = dict(groups(composer))
     key, equals, start = word.partition("=")
     if equals:
         return [name for name in choices.get(key, []) if name.startswith(start)]
-    return sorted(
-        {f"{name}=" for name in [*dotted_keys(composer.defaults), *choices] if name.startswith(key)}
-    )
+    return sorted(f"{name}=" for name in composer.types | choices if name.startswith(key))

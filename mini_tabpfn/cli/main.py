@@ -9,6 +9,7 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,11 +28,15 @@ COMMANDS = {
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser whose complaints are one line, like every other mistake."""
+
     def error(self, message: str) -> NoReturn:
+        """Raise a `UserError` instead of printing the usage and exiting."""
         raise UserError(f"{message}; settings are written key=value, see `mtp --help`")
 
 
 def make_parser() -> Parser:
+    """Return the parser of the flags. Hydra reads the `key=value` words later."""
     parser = Parser(
         prog="mtp",
         usage="mtp COMMAND [key=value ...] [-m]",
@@ -54,46 +59,49 @@ def make_parser() -> Parser:
 
 
 def dispatch(arguments: Sequence[str]) -> None:
+    """Answer a flag that needs no command, or else load the command and hand over to it."""
     parser = make_parser()
     flags = parser.parse_intermixed_args(arguments)
-    if flags.complete is not None:
-        print("\n".join(complete(os.environ.get("COMP_LINE", ""))))
-    elif flags.version:
-        from importlib.metadata import version
+    completing = flags.complete is not None
+    if completing:
+        *before, word = os.environ.get("COMP_LINE", "").split(" ")
+        flags.command = before[1] if len(before) > 1 else None
 
+    if flags.version:
         print(f"mini-tabpfn {version('mini-tabpfn')}")
-    elif flags.command is None:
-        parser.print_help()
-    elif flags.command not in COMMANDS:
-        raise UserError(f"unknown command {flags.command!r}; choose from {', '.join(COMMANDS)}")
-    else:
-        from mini_tabpfn.cli.compose import Composer
-        from mini_tabpfn.cli.help import command_help
-        from mini_tabpfn.cli.jobs import launch
+    elif flags.command in COMMANDS:
+        from mini_tabpfn.cli import compose, help, jobs  # `mtp --help` does not wait for Hydra
 
-        composer = Composer(flags.command, flags.config_dir)
-        if flags.help:
-            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n\n{command_help(composer)}")
+        composer = compose.Composer(flags.command, flags.config_dir)
+        if completing:
+            print("\n".join(help.completions(composer, word)))
+        elif flags.help:
+            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n")
+            print(help.command_help(composer))
         elif flags.cfg:
             words = [word for word in flags.overrides if word != "job"]  # Hydra's is `--cfg job`
-            print(composer.show(words), end="")
+            print(compose.as_yaml(composer.config(words)), end="")
         else:
-            launch(composer, flags.overrides, flags.multirun, flags.finish)
-
-
-def complete(line: str) -> list[str]:
-    *before, word = line.split(" ")
-    if len(before) < 2 or before[1] not in COMMANDS:
-        return [command for command in COMMANDS if command.startswith(word)]
-    from mini_tabpfn.cli.compose import Composer
-    from mini_tabpfn.cli.help import completions
-
-    return completions(Composer(before[1]), word)
+            jobs.launch(composer, flags.overrides, flags.multirun, flags.finish)
+    elif completing:
+        print("\n".join(command for command in COMMANDS if command.startswith(word)))
+    elif flags.command is None:
+        parser.print_help()
+    else:
+        raise UserError(f"unknown command {flags.command!r}; choose from {', '.join(COMMANDS)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 2 for a user's mistake, 1 for training that diverged, 130 if interrupted."""
-    if arguments is None:  # our own process: collecting torch's objects over and over takes 0.9 s
+    """Run `mtp` on `arguments`, by default those of this process.
+
+    Returns
+    -------
+    int
+        The exit status: 2 for a user's mistake, 1 for training that diverged, 130 if interrupted.
+    """
+    if arguments is None:
+        # This process is ours. Importing torch makes so many objects that collecting garbage at
+        # the usual rate, and again at exit, would take 0.9 s.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
     try:
@@ -108,7 +116,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def stop(message: str, status: int) -> int:
-    if os.environ.get("RANK", "0") == "0":  # under torchrun every rank has the same news
+    """Print one line to stderr, and return the exit status."""
+    if os.environ.get("RANK", "0") == "0":  # under torchrun every rank meets the same error
         line = "".join(letter if letter.isprintable() else " " for letter in message)
         print(f"mtp: {line}", file=sys.stderr)
     return status

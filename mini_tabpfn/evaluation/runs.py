@@ -4,8 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
+from mini_tabpfn.data.scm.config import PRIOR_VERSION, check_prior_version
+from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.data.source import TaskSource
+from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.run_folders.folder import RunFolder
+from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
 from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
 
@@ -54,6 +61,11 @@ class EvaluatedRun:
         """The model with the weights that training started from."""
         return self.checkpoint.untrained_network()
 
+    def source(self, seeds: Seeds) -> TaskSource:
+        """Return the source of the run's training tasks, set up with the given seeds."""
+        check_prior_version(self.checkpoint.prior_version, self.run)
+        return Prior(self.checkpoint.prior, seeds)
+
 
 def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
     """Load checkpoints for an evaluation, and keep a copy of each in its folder.
@@ -100,3 +112,43 @@ def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
             checkpoints.items(), differing_settings(recipes), priors, models, strict=True
         )
     ]
+
+
+def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd.DataFrame]]:
+    """Describe each run, and find the training runs that can be compared.
+
+    Returns
+    -------
+    listing : list of dict
+        One row for each run. The status of a finished training run becomes `outdated` if its
+        prior has another version, and `damaged` if one of its files cannot be read.
+    histories : dict of Path to DataFrame
+        The metrics by step of every other finished training run, by its folder.
+    """
+    listing, histories = [], {}
+    for run in runs:
+        status, note = run.status, run.manifest.get("error")
+        if run.is_finished_training and run.manifest.get("prior_version") != PRIOR_VERSION:
+            status, note = "outdated", "trained on another version of the prior"
+        elif run.is_finished_training:
+            try:
+                histories[run.path] = _read_history(run)
+            except UserError as error:
+                status, note = "damaged", str(error).partition(";")[0]
+        typed = [word for word in run.manifest.get("overrides", []) if "runs_dir=" not in word]
+        row = {"run": run.path.name, "command": run.command, "status": status}
+        seconds = run.manifest.get("wall_clock_seconds")
+        listing.append({**row, "seconds": seconds, "note": note, "settings": " ".join(typed)})
+    return listing, histories
+
+
+def _read_history(run: Run) -> pd.DataFrame:
+    """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
+    checkpoint = load_checkpoint(run.path)
+    _ = checkpoint.network(), checkpoint.prior
+    try:
+        history = pd.read_csv(run.path / "metrics.csv", index_col="step", dtype=float)
+        history["validation_loss"].idxmin()
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError("metrics.csv cannot be read") from error
+    return history.dropna(axis="columns", how="all")

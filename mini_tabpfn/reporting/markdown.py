@@ -1,30 +1,31 @@
 """Builds a run folder's report.md. All text is escaped, so no caller has to remember to."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from mini_tabpfn.reporting.plots import panels
 from mini_tabpfn.reporting.text import as_text, is_numeric, show_table
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 # An underscore within a word is not markup, and keys such as n_tasks read better without a slash.
 MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
+CAUSAL_NOTE = (
+    "The prior's synthetic causal models are an inductive bias. A good score on them is no "
+    "evidence that the network identifies causes."
+)
 
 
 def escape(value: object) -> str:
+    """Return a value as text that Markdown shows as it is."""
     return MARKUP.sub(r"\\\g<0>", as_text(value))
 
 
 def markdown_table(frame: pd.DataFrame) -> str:
+    """Write a frame without its index, with numbers flush right."""
     rules = ["--:" if is_numeric(column) else "---" for _, column in frame.items()]
     rows = [map(escape, row) for row in frame.itertuples(index=False)]
     lines = [map(escape, frame.columns), rules, *rows]
@@ -32,19 +33,22 @@ def markdown_table(frame: pd.DataFrame) -> str:
 
 
 class Report:
-    """Add blocks in reading order, then `save`."""
+    """The report.md of a run folder. Add blocks in reading order, then `save`."""
 
     def __init__(self, folder: Path, title: str) -> None:
         self.folder = folder
         self.blocks = [f"# {escape(title)}"]
 
     def heading(self, title: str) -> None:
+        """Start a section."""
         self.blocks.append(f"## {escape(title)}")
 
     def text(self, paragraph: str) -> None:
+        """Add a paragraph."""
         self.blocks.append(escape(paragraph))
 
     def bullets(self, lines: Iterable[str]) -> None:
+        """Add a list."""
         self.blocks.append("\n".join(f"- {escape(line)}" for line in lines))
 
     def table(self, frame: pd.DataFrame, title: str | None = None, show: bool = False) -> None:
@@ -67,6 +71,7 @@ class Report:
         return panels(self.image(name), count, columns, size)
 
     def save(self) -> Path:
+        """Write report.md, and return its path."""
         path = self.folder / "report.md"
         path.write_text("\n\n".join(self.blocks) + "\n", encoding="utf-8")
         return path

@@ -1,24 +1,28 @@
-"""One plot style. Matplotlib is imported on the first plot, and its global state is left alone."""
+"""The style and the building blocks of all plots. Matplotlib's global state is left alone."""
 
-from __future__ import annotations
-
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+from matplotlib.rcsetup import cycler
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#999933"]
 GREY = "#888888"
+# Chinese, Japanese and Korean names are drawn with those of these fonts that are installed.
 CJK_FONTS = ["Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei"]
-STYLE = {
+STYLE: Any = {
+    "font.family": ["DejaVu Sans", *sorted(set(CJK_FONTS) & set(get_font_names()))],
+    "axes.prop_cycle": cycler(color=COLOURS),
     "text.parse_math": False,  # a column may be called $x$
     "font.size": 9,
     "axes.titlesize": 10,
@@ -38,19 +42,21 @@ STYLE = {
 def panels(
     path: Path, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
 ) -> Iterator[list[Axes]]:
-    """Yield `count` axes, each of `size` inches, and save them as a PNG when the block ends."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-    from matplotlib.font_manager import get_font_names
-    from matplotlib.rcsetup import cycler
+    """Yield a grid of axes, and save it as a PNG when the block ends.
 
+    Parameters
+    ----------
+    path : Path
+    count : int
+        The number of panels.
+    columns : int
+        The most panels in one row.
+    size : (float, float)
+        The width and height of each panel, in inches.
+    """
     columns = min(columns, count)
-    rows = -(-count // columns)
-    style: Any = STYLE | {
-        "font.family": ["DejaVu Sans", *sorted(set(CJK_FONTS) & set(get_font_names()))],
-        "axes.prop_cycle": cycler(color=COLOURS),
-    }
-    with rc_context(style), warnings.catch_warnings():
+    rows = math.ceil(count / columns)
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still hold the text
         figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]

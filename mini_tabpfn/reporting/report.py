@@ -1,22 +1,18 @@
-"""The report across runs: the settings that differ, and what those changed."""
+"""The report of `mtp report`: the settings in which runs differ, and what those changed."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from itertools import cycle, product
+from pathlib import Path
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from mini_tabpfn.evaluation.intervals import estimate
-from mini_tabpfn.evaluation.synthetic.heldout import EvaluatedRun, by, mean_of
-from mini_tabpfn.reporting.eval_heldout import add_differences, add_transfer_matrix
-from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.evaluation.runs import EvaluatedRun
+from mini_tabpfn.evaluation.synthetic.summaries import mean_score
+from mini_tabpfn.reporting import score_tables
+from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, heat_map, legend_panel
-from mini_tabpfn.reporting.train import CAUSAL_NOTE
 from mini_tabpfn.run_folders.settings import label_of
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 CURVES = {
     "train_loss": "Train loss",
@@ -39,39 +35,48 @@ ONE_SEED = (
 )
 
 
+def start_report(folder: Path, listing: list[dict[str, object]]) -> Report:
+    """Begin the report with the table of all runs, usable or not."""
+    report = Report(folder, "Runs compared")
+    report.table(pd.DataFrame(listing).dropna(axis="columns", how="all"), "Runs", show=True)
+    return report
+
+
 def add_comparison(
-    report: Report,
-    entrants: Sequence[EvaluatedRun],
-    histories: dict[str, pd.DataFrame],
-    scores: pd.DataFrame,
+    report: Report, runs: list[EvaluatedRun], curves: dict[Path, pd.DataFrame], scores: pd.DataFrame
 ) -> None:
-    groups: dict[str, list[EvaluatedRun]] = {}
-    for entrant in entrants:
-        groups.setdefault(entrant.label, []).append(entrant)
-    models = by(scores, "model")
-    table = pd.DataFrame(
-        runs[0].settings
-        | {
-            "seeds": len(runs),
-            "validation loss": estimate([histories[e.run]["validation_loss"].min() for e in runs]),
-            "common loss": mean_of(models[label]),
-        }
-        for label, runs in groups.items()
-    )
+    """Compare training runs by their settings.
+
+    Parameters
+    ----------
+    report : Report
+    runs : list of EvaluatedRun
+    curves : dict of Path to DataFrame
+        The metrics by step of each run, by its folder.
+    scores : DataFrame
+        The result of `Evaluation.heldout`.
+    """
+    settings = {run.label: run.settings for run in runs}
+    histories = {key: [curves[Path(r.run)] for r in runs if r.label == key] for key in settings}
+    lowest = [[each["validation_loss"].min() for each in seeds] for seeds in histories.values()]
+    table = pd.DataFrame(list(settings.values()))
+    table["seeds"] = [len(losses) for losses in lowest]
+    table["validation loss"] = [estimate(losses) for losses in lowest]
+    table["common loss"] = [mean_score(scores[scores["model"] == label]) for label in settings]
     report.table(table, "Means by setting", show=True)
-    add_differences(report, scores, list(groups), show=True)
-    report.bullets([*NOTES, *[ONE_SEED] * int(table["seeds"].min() == 1)])
-    if len(keys := list(entrants[0].settings)) > 1:
+    score_tables.add_differences(report, scores, list(settings), show=True)
+    report.bullets([*NOTES, ONE_SEED] if table["seeds"].min() == 1 else NOTES)
+    if len(keys := list(runs[0].settings)) > 1:
         _add_heat_maps(report, table, keys)
     if scores["tasks"].nunique() > 1:
-        add_transfer_matrix(report, scores)
+        score_tables.add_transfer_matrix(report, scores)
 
     report.heading("Curves")
     report.text("One line for each run, and one colour for each setting.")
-    columns = [c for c in CURVES if any(c in histories[e.run] for e in entrants)]
+    columns = [c for c in CURVES if any(c in history for history in curves.values())]
     with report.plot("curves", len(columns) + 1) as (*panels, legend):
         for axes, column in zip(panels, columns, strict=True):
-            _draw_curves(axes, column, groups, histories)
+            _draw_curves(axes, column, histories)
         legend_panel(legend, panels[columns.index("validation_loss")])
 
 
@@ -88,17 +93,10 @@ def _add_heat_maps(report: Report, table: pd.DataFrame, keys: list[str]) -> None
             axes.set_title(metric.capitalize())
 
 
-def _draw_curves(
-    axes: Axes,
-    column: str,
-    groups: dict[str, list[EvaluatedRun]],
-    histories: dict[str, pd.DataFrame],
-) -> None:
-    for number, (label, runs) in enumerate(groups.items()):
-        dashes, colour = divmod(number, len(COLOURS))
-        line = (".-", ".--", ".:")[dashes % 3]
-        for run in runs:
-            if column in (history := histories[run.run]):
-                name = label if run is runs[0] else None
-                axes.plot(history[column].dropna(), line, color=COLOURS[colour], label=name)
+def _draw_curves(axes: Axes, column: str, histories: dict[str, list[pd.DataFrame]]) -> None:
+    """Each setting gets a colour. When the colours run out, they return with dashed lines."""
+    styles = cycle(product((".-", ".--", ".:"), COLOURS))
+    for (label, seeds), (line, colour) in zip(histories.items(), styles, strict=False):
+        for number, history in enumerate(each for each in seeds if column in each):
+            axes.plot(history[column].dropna(), line, color=colour, label=None if number else label)
     axes.set(title=CURVES[column], xlabel="step")

@@ -1,4 +1,7 @@
-"""The report of `mtp sample`: what a prior really drew, beside what its weights ask for."""
+"""The report of `mtp sample`: what a prior really drew, beside what its weights ask for.
+
+Shape letters: N rows, P columns, K classes (one for regression), H bins.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,19 +18,18 @@ from mini_tabpfn.data.scm.components import FREELY_COMBINED, bind_axes
 from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.scm.draw import Array
 from mini_tabpfn.data.scm.sampler import Task
-from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
 
-N_PICTURED = 8
+N_PICTURED = 8  # tasks, which fill four rows of the figure
+N_BINS = 8  # enough to see a curve in a column, with several rows left in each bin
 
 
 def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]) -> None:
+    """Write report.md, with the tasks' sizes, components and rejections, and pictures of a few."""
     report = Report(folder, f"Tasks of the prior {config.name}")
-    report.text(
-        f"Drawn from the {tasks[0].spec.prior_split} split: {len(tasks):,}. The same command with "
-        "task_id=N replays one. A synthetic SCM is an inductive bias, and no evidence of causal "
-        "identification."
-    )
+    report.text(f"Drawn from the {tasks[0].spec.prior_split} split: {len(tasks):,}.")
+    report.text(f"The same command with task_id=N replays one. {CAUSAL_NOTE}")
     report.table(_sizes(tasks), "Tables", show=True)
     report.table(_shares(config, tasks), "Components")
     report.text(
@@ -43,18 +45,16 @@ def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]
         "Left, the DAG: a node gives its number of columns, a hollow node is hidden, and y is the "
         "target. Right, the rows, on the columns most related to the target."
     )
-    pictured = [
-        tasks[i] for i in np.linspace(0, len(tasks) - 1, min(N_PICTURED, len(tasks)), dtype=int)
-    ]
+    pictured = np.linspace(0, len(tasks) - 1, min(N_PICTURED, len(tasks)), dtype=int)
     with report.plot("tasks", 2 * len(pictured), columns=4, size=(3.3, 2.6)) as panels:
-        for task, left, right in zip(pictured, panels[::2], panels[1::2], strict=True):
-            _plot_dag(left, task)
-            _plot_rows(right, task)
+        for index, left, right in zip(pictured, panels[::2], panels[1::2], strict=True):
+            _plot_dag(left, tasks[index])
+            _plot_rows(right, tasks[index])
     report.save()
 
 
 def write_episode_tables(folder: Path, episode: Episode) -> None:
-    """context.csv and query.csv, as `mtp predict` reads them: levels and classes become text."""
+    """Write context.csv and query.csv for `mtp predict`. Levels and classes become text."""
     parts = {
         "context": (episode.x_context, episode.y_context),
         "query": (episode.x_query, episode.y_query),
@@ -97,7 +97,7 @@ def _shares(config: PriorConfig, tasks: Sequence[Task]) -> pd.DataFrame:
 
 
 def _plot_dag(axes: Axes, task: Task) -> None:
-    """Nodes stand in layers by their depth, with causes to the left."""
+    """Nodes stand in layers by their depth, with parents to the left."""
     depth: dict[int, int] = {}
     for node in TopologicalSorter(dict(enumerate(task.parents))).static_order():
         depth[node] = 1 + max((depth[parent] for parent in task.parents[node]), default=0)
@@ -127,7 +127,7 @@ def _plot_rows(axes: Axes, task: Task) -> None:
     x_NP = np.concatenate((episode.x_context.numpy(), episode.x_query.numpy()))
     y_N = np.concatenate((episode.y_context.numpy(), episode.y_query.numpy()))
     y_NK = np.eye(episode.n_classes)[y_N] if episode.n_classes else rankdata(y_N)[:, None]
-    first, *others = np.argsort([-_explained(x_N, y_NK) for x_N in x_NP.T])
+    first, *others = np.argsort([-_explained_variance(x_N, y_NK) for x_N in x_NP.T])
     if episode.n_classes and others:
         colours = [COLOURS[label % len(COLOURS)] for label in y_N]
         axes.scatter(x_NP[:, first], x_NP[:, others[0]], c=colours, s=7, alpha=0.75)
@@ -139,8 +139,8 @@ def _plot_rows(axes: Axes, task: Task) -> None:
     axes.set(xlabel=f"x{first}", title=title)
 
 
-def _explained(x_N: Array, y_NK: Array) -> float:
-    """The variance of the target between eight bins of a column."""
-    bin_N = (8 * rankdata(np.nan_to_num(x_N)) // (len(x_N) + 1)).astype(int)
-    sum_HK = np.eye(8)[bin_N].T @ (y_NK - y_NK.mean(0))
-    return ((sum_HK**2).sum(1) / np.bincount(bin_N, minlength=8).clip(1)).sum()
+def _explained_variance(x_N: Array, y_NK: Array) -> float:
+    """sum_h n_h |mean of y in bin h - mean of y|^2, over equally full bins of a column."""
+    bin_N = (N_BINS * rankdata(np.nan_to_num(x_N)) // (len(x_N) + 1)).astype(int)
+    sum_HK = np.eye(N_BINS)[bin_N].T @ (y_NK - y_NK.mean(0))
+    return ((sum_HK**2).sum(1) / np.bincount(bin_N, minlength=N_BINS).clip(1)).sum()

@@ -15,7 +15,7 @@ UNWRAPPED_WIDTH = 10_000
 
 
 def as_text(value: object) -> str:
-    """One line for any cell: about four digits of a float, and nothing for a gap."""
+    """Write any cell as one line: about four digits of a float, and nothing if it is missing."""
     if value is None or value is pd.NA:
         return ""
     if isinstance(value, float | np.floating):
@@ -26,7 +26,7 @@ def as_text(value: object) -> str:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    """Whether a column is set flush right."""
+    """Whether a column holds only numbers, and so is set flush right."""
     return all(isinstance(cell, int | float | np.number) for cell in column.dropna())
 
 
@@ -34,10 +34,8 @@ def show_table(frame: pd.DataFrame, title: str | None = None) -> None:
     """Print a frame without its index. In a pipe or a log, a row is never wrapped."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name, column in frame.items():
-        justify_right = is_numeric(column)
-        table.add_column(
-            Text(as_text(name)), justify="right" if justify_right else "left", overflow="fold"
-        )
+        header = Text(as_text(name))
+        table.add_column(header, justify="right" if is_numeric(column) else "left", overflow="fold")
     for row in frame.itertuples(index=False):
         table.add_row(*(Text(as_text(cell)) for cell in row))
     console = Console()

@@ -1,17 +1,13 @@
-"""A training run's report, made from its manifest and metrics alone."""
+"""The report of `mtp train`, made from the run's manifest and metrics alone."""
 
-import json
 from pathlib import Path
 
 import pandas as pd
 
-from mini_tabpfn.reporting.markdown import Report
+from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
+from mini_tabpfn.run_folders.folder import Run
 
-CAUSAL_NOTE = (
-    "The prior's synthetic causal models are an inductive bias. A good score on them is no "
-    "evidence that the network identifies causes."
-)
 LINE_COLOURS = {"held-out": COLOURS[0], "OOD": COLOURS[1], "train": GREY, "real tables": COLOURS[2]}
 # Each panel's title, and the column of metrics.csv behind each of its lines.
 PANELS = {
@@ -26,7 +22,8 @@ PANELS = {
 
 
 def write_training_report(folder: Path) -> None:
-    manifest = json.loads((folder / "manifest.json").read_bytes())
+    """Write report.md, with the run's curves and a table of its validations."""
+    manifest = Run.read(folder).manifest
     history = pd.read_csv(folder / "metrics.csv").dropna(axis="columns", how="all")
     model, prior = manifest["config"]["model"], manifest["config"]["prior"]
     report = Report(folder, f"Training {model['name']} on {prior['name']}")

@@ -1,7 +1,6 @@
-"""Run folders: one per command, with a manifest that says how to make it again.
+"""Run folders: one for each command, with a manifest that says how to make it again.
 
-A folder is made when its command starts, and taken away again if the command finds a user's
-mistake, so commands can check their input in any order. Nothing here imports torch.
+Nothing in this package imports torch, so the command line can use it at once.
 """
 
 import csv
@@ -14,10 +13,10 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 from mini_tabpfn.errors import UserError
@@ -25,19 +24,47 @@ from mini_tabpfn.run_folders import provenance
 from mini_tabpfn.tables.writing import escape_formula
 
 FORMAT_VERSION = 1
+# Every manifest has these keys. They stay null unless the command knows a value.
+KEYS_SET_LATER = ("prior_version", "threads", "checkpoint", "parent_run", "sweep_id")
 
 
 class RunFolder:
-    """The folder of the running command. Its `with` block sets the final status."""
+    """The folder that a running command writes to.
 
-    def __init__(self, command: str, config: Any, overrides: Sequence[str]) -> None:
+    Use it in a `with` block, which records the final status. A `UserError` removes the folder
+    instead, unless it holds training that can be resumed. A command can therefore check its input
+    at any point, and a mistake leaves nothing behind.
+
+    Parameters
+    ----------
+    runs_dir : Path
+        The folder in which DATE-TIME-COMMAND is made.
+    command : str
+    settings : mapping
+        Every setting of the command, for the manifest.
+    overrides : sequence of str
+        The `key=value` words that the user typed.
+
+    Attributes
+    ----------
+    path : Path
+    manifest : dict
+        The content of manifest.json.
+    rows : list of dict
+        The content of metrics.csv.
+    started : float
+        When the command started, on the monotonic clock.
+    """
+
+    def __init__(
+        self, runs_dir: Path, command: str, settings: Mapping[str, Any], overrides: Sequence[str]
+    ) -> None:
         self.started = time.monotonic()
         now = datetime.now().astimezone()
-        self.path = new_folder(config.runs_dir, f"{now:%Y%m%d-%H%M%S}-{command}")
+        self.path = _new_folder(runs_dir, f"{now:%Y%m%d-%H%M%S}-{command}")
         self.rows: list[dict[str, Any]] = []
         self.columns: dict[str, None] = {}
         self.manifest: dict[str, Any] = {}
-        settings = plain(config)
         (self.path / "metrics.csv").touch()
         self.record(
             format_version=FORMAT_VERSION,
@@ -47,24 +74,18 @@ class RunFolder:
             config=settings,
             overrides=list(overrides),
             seeds=settings.get("seed"),
-            prior_version=None,
             **provenance.source(),
             versions=provenance.versions(),
             device="cpu",
-            threads=None,
-            deterministic=None,
-            wall_clock_seconds=0.0,
-            peak_memory_mb=None,
             tasks_seen=0,
             cells_seen=0,
-            checkpoint=None,
-            parent_run=None,
-            sweep_id=None,
+            **dict.fromkeys(KEYS_SET_LATER),
         )
 
     def record(self, **facts: Any) -> None:
-        """Set keys of manifest.json. A reader never sees half of the file."""
-        self.manifest |= plain(facts)
+        """Set keys of manifest.json. The file is replaced whole, so no reader sees half of it."""
+        self.manifest |= jsonable(facts)
+        self.manifest["deterministic"] = self.manifest["device"] == "cpu"
         self.manifest["wall_clock_seconds"] = round(time.monotonic() - self.started, 3)
         self.manifest["peak_memory_mb"] = provenance.peak_memory_mb()
         draft = self.path / "manifest.json.part"
@@ -73,44 +94,37 @@ class RunFolder:
 
     def log(self, *rows: Mapping[str, Any]) -> None:
         """Add rows to metrics.csv. A row may leave columns out, or bring new ones."""
-        new = [
-            {escape_formula(key): escape_formula(value) for key, value in row.items()}
-            for row in rows
-        ]
+        new = [{escape_formula(k): escape_formula(v) for k, v in row.items()} for row in rows]
         self.rows += new
         columns = self.columns | {key: None for row in new for key in row}
-        grew, self.columns = columns != self.columns, columns
-        with (self.path / "metrics.csv").open(
-            "w" if grew else "a", newline="", encoding="utf-8"
-        ) as file:
+        rewrite, self.columns = columns != self.columns, columns  # a new column needs a new header
+        path = self.path / "metrics.csv"
+        with path.open("w" if rewrite else "a", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(columns))
-            if grew:
+            if rewrite:
                 writer.writeheader()
-            writer.writerows(self.rows if grew else new)
+            writer.writerows(self.rows if rewrite else new)
 
     def copy_checkpoint(self, checkpoint: Path, name: str = "model.pt") -> Path:
-        """Keep the checkpoint file that this command uses, and record its hash."""
-        held = self.path / "checkpoints" / name
-        held.parent.mkdir(exist_ok=True)
-        link_or_copy(checkpoint, held)
-        facts = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(held)}
+        """Keep a checkpoint that the command uses, record its hash, and return the copy's path."""
+        copy = self.path / "checkpoints" / name
+        copy.parent.mkdir(exist_ok=True)
+        link_or_copy(checkpoint, copy)
+        facts = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(copy)}
         self.record(checkpoint=facts, checkpoints=[*self.manifest.get("checkpoints", []), facts])
-        return held
+        return copy
 
     def __enter__(self) -> Self:
-        self.on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        self.previous_sigterm_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        signal.signal(signal.SIGTERM, self.on_sigterm)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        signal.signal(signal.SIGTERM, self.previous_sigterm_handler)
         if isinstance(error, UserError) and not (self.path / "checkpoints/last.pt").exists():
             shutil.rmtree(self.path)
             return
         if self.manifest["threads"] is None and (torch := sys.modules.get("torch")):
             self.manifest["threads"] = torch.get_num_threads()
-        self.manifest["deterministic"] = self.manifest["device"] == "cpu"
         if error is None:
             self.record(status="finished")
         elif isinstance(error, KeyboardInterrupt):
@@ -128,6 +142,7 @@ class Run:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the manifest of the folder at `path`."""
         try:
             manifest = json.loads((path / "manifest.json").read_bytes())
             readable = manifest["format_version"] == FORMAT_VERSION
@@ -137,53 +152,57 @@ class Run:
 
     @property
     def command(self) -> str | None:
+        """The command that made the folder."""
         return self.manifest.get("command")
 
     @property
     def status(self) -> str:
+        """One of running, finished, interrupted, failed and damaged."""
         return self.manifest.get("status", "damaged")
 
     @property
     def is_finished_training(self) -> bool:
+        """Whether this is a training run that reached its end."""
         return (self.command, self.status) == ("train", "finished")
 
     @property
     def sweep_id(self) -> str | None:
+        """The id of the sweep that the run belongs to, if any."""
         return self.manifest.get("sweep_id")
 
 
 def list_runs(runs_dir: Path) -> list[Run]:
-    """Oldest first."""
+    """Return the runs in a folder, oldest first."""
     runs = [Run.read(path) for path in runs_dir.glob("[!.]*") if path.is_dir()]
     return sorted(runs, key=lambda run: (str(run.manifest.get("started", "")), run.path))
 
 
 def latest_training_run(runs_dir: Path) -> Run:
+    """Return the finished training run that started last."""
     for run in reversed(list_runs(runs_dir)):
         if run.is_finished_training:
             return run
     raise UserError(f"{runs_dir} has no finished training run; run `mtp train`, or give run=FOLDER")
 
 
-def new_folder(runs_dir: Path, name: str) -> Path:
+def _new_folder(runs_dir: Path, name: str) -> Path:
     """`mkdir` is atomic, so runs that start in the same second still get a folder each."""
+    path, numbers = runs_dir / name, itertools.count(2)
     try:
         runs_dir.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = runs_dir / (name if number == 1 else f"{name}-{number}")
-            try:
+        while True:
+            with suppress(FileExistsError):
                 path.mkdir()
-            except FileExistsError:
-                continue
-            break
+                return path
+            path = runs_dir / f"{name}-{next(numbers)}"
     except OSError as error:
         raise UserError(
             f"cannot make a run folder in {runs_dir} ({error.strerror}); give another runs_dir="
         ) from error
-    return path
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """Make `target` a hard link to `source` if the file system can, and else a copy."""
     target.unlink(missing_ok=True)  # a copy into an old link would overwrite that link's source
     try:
         os.link(source.resolve(), target)
@@ -191,8 +210,8 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def plain(value: Any) -> Any:
-    """Dataclasses, paths and NumPy numbers as JSON has them."""
+def jsonable(value: Any) -> Any:
+    """Turn the dataclasses, paths and NumPy values inside `value` into JSON's own types."""
 
     def convert(item: Any) -> Any:
         if isinstance(item, Path):
@@ -203,5 +222,6 @@ def plain(value: Any) -> Any:
 
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

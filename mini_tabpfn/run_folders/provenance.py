@@ -9,18 +9,22 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+if sys.platform != "win32":
+    import resource
+
 CHECKOUT = Path(__file__).parents[2]
 LIBRARIES = ("mini-tabpfn", "torch", "numpy", "scipy", "pandas", "scikit-learn", "hydra-core")
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of Python and of the libraries that can change a result."""
     return {"python": platform.python_version()} | {
         name: metadata.version(name) for name in LIBRARIES
     }
 
 
 def source() -> dict[str, Any]:
-    """The commit of a checkout, or the one that pip noted when it installed from a git URL."""
+    """Return the commit of a checkout, or the one that pip noted for an install from git."""
     if (CHECKOUT / ".git").exists() and shutil.which("git"):
         command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"]
         status = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
@@ -33,9 +37,8 @@ def source() -> dict[str, Any]:
 
 
 def peak_memory_mb() -> float | None:
+    """Return the most memory that this process has held so far, or None on Windows."""
     if sys.platform == "win32":
         return None
-    import resource
-
     unit_bytes = 1 if sys.platform == "darwin" else 1024
     return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes / 1e6, 1)

@@ -1,21 +1,58 @@
-"""The runs meant by `run=` of the `eval-*` commands, and `runs=` of `report`."""
+"""Find the runs that a user means by `run=`, `runs=` or `--finish`."""
 
 import glob
 import re
 from pathlib import Path
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, list_runs
+from mini_tabpfn.run_folders.folder import Run, latest_training_run, list_runs
 
 
 def select_runs(text: str, runs_dir: Path) -> list[Run]:
-    """A path, a folder of runs, a pattern, `sweep`, a sweep's id, or a list of those."""
+    """Return the runs that `text` names, each once.
+
+    Parameters
+    ----------
+    text : str
+        A run's path, a folder of runs, a pattern, `sweep`, a sweep's id, or a list of those.
+    runs_dir : Path
+        Where sweeps are looked for.
+    """
     words = [text] if Path(text).exists() else re.sub(r"^\[(.*)\]$", r"\1", text).split(",")
     return list({run.path: run for word in words for run in _matching(word, runs_dir)}.values())
 
 
+def select_training_runs(text: str | None, runs_dir: Path) -> list[Run]:
+    """Return the runs to score: by default the latest finished training run.
+
+    A single run is taken whatever its status. Of several, only finished training runs are.
+    """
+    found = [latest_training_run(runs_dir)] if text is None else select_runs(text, runs_dir)
+    if runs := [run for run in found if run.is_finished_training or len(found) == 1]:
+        return runs
+    raise UserError(f"run={text} holds no finished training run; see `mtp report`")
+
+
+def latest_sweep_or_all(runs_dir: Path) -> list[Run]:
+    """Return the latest training sweep, or all runs if there is no sweep."""
+    everything = list_runs(runs_dir)
+    if sweep := latest_sweep(runs_dir):
+        # A folder without a readable manifest may belong to the sweep, unless it is older.
+        day = min(run.path for run in sweep).name[: len("YYYYMMDD")]
+        return sweep + [run for run in everything if not run.manifest and run.path.name >= day]
+    return everything
+
+
+def latest_sweep_with(signature: str, runs_dir: Path) -> list[Run]:
+    """Return the runs of the latest sweep whose id ends in `signature`, the hash of its grid."""
+    runs = [run for run in list_runs(runs_dir) if (run.sweep_id or "").endswith(signature)]
+    if not runs:
+        raise UserError(f"{runs_dir} has no sweep with these settings; start it without --finish")
+    return _sweep(runs, max(str(run.sweep_id) for run in runs))
+
+
 def latest_sweep(runs_dir: Path) -> list[Run]:
-    """The training runs of the latest sweep, if there is one."""
+    """Return the training runs of the latest sweep, if there is one."""
     runs = [run for run in list_runs(runs_dir) if run.command == "train" and run.sweep_id]
     return _sweep(runs, max((str(run.sweep_id) for run in runs), default=""))
 

@@ -12,18 +12,25 @@ Key = tuple[str, ...]
 
 
 def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
-    """What decides a training run, but for its seeds. A time budget decides the steps."""
+    """Return the settings that decide a training run, apart from its seeds.
+
+    The number of steps is left out under a time budget, where it is a result and not a setting.
+    """
     train = config["train"] | ({"steps": None} if config["train"].get("minutes") else {})
     return {"model": config["model"], "prior": config["prior"], "train": train}
 
 
 def differing_settings(configs: Sequence[dict[str, Any]]) -> list[Settings]:
-    """For each config, its values of the keys that are not the same in all."""
+    """Return, for each config, its values of the keys that are not the same in all.
+
+    For a sweep over `model.width=32,64` that is `[{"model.width": "32"}, {"model.width": "64"}]`.
+    """
     keys = dict.fromkeys(_differing_keys(configs, ()))
     return [{".".join(key): _value(config, key) for key in keys} for config in configs]
 
 
 def label_of(settings: Settings) -> str:
+    """Write settings as they are typed: `model=plain train.steps=100`."""
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 

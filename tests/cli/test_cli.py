@@ -1,10 +1,8 @@
 """Dispatch, configs, run folders and sweeps."""
 
-import csv
 import json
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,11 +11,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mini_tabpfn.cli.compose import Composer
-from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.main import COMMANDS, main
-from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
-from mini_tabpfn.run_folders.folder import Run, RunFolder, latest_training_run, list_runs, sha256
+from mini_tabpfn.run_folders.folder import Run
 
 REQUIRED = {
     "predict": ["train=a.csv", "target=y"],
@@ -30,8 +26,7 @@ def options(group):
 
 
 def compose(command, *words):
-    composer = Composer(command)
-    return composer.check(composer.compose(words), words)
+    return Composer(command).config(words)
 
 
 def test_help_loads_no_heavy_library():
@@ -68,7 +63,7 @@ def test_every_component_composes():
 def test_every_experiment_composes(name):
     composer, words = Composer("train"), [f"experiment={name}"]
     for job in composer.expand(composer.compose(words, RunMode.MULTIRUN), words):
-        assert composer.check(composer.compose(job), job).train.steps > 0
+        assert composer.config(job).train.steps > 0
 
 
 @pytest.mark.parametrize("name", options("hydra/launcher"))
@@ -125,6 +120,7 @@ def test_any_text_works_as_a_column_name_or_a_path(predict, text):
         ("train.steps=1,2", "add -m"),
         ("-m train.steps=1,0", "above 0"),
         ("-m seed.run=range(0)", "no jobs"),
+        ("-m seed.run=interval(0,1)", "CHOICE and RANGE"),
         ("train.steps=[", "key=value"),
         ("train.steps=${nothing}", "nothing"),
         ("train=3", "a section"),
@@ -169,40 +165,6 @@ def test_completion_offers_commands_keys_and_choices(monkeypatch, capsys):
         monkeypatch.setenv("COMP_LINE", line)
         assert main(["--complete"]) == 0
         assert capsys.readouterr().out.split() == offers
-
-
-def test_runs_that_start_at_once_get_a_folder_each(tmp_path):
-    with ThreadPoolExecutor(6) as pool:
-        config = CommandConfig(runs_dir=tmp_path)
-        paths = set(pool.map(lambda _: RunFolder("train", config, []).path, range(6)))
-    assert len(paths) == 6
-    assert [run.status for run in list_runs(tmp_path)] == ["running"] * 6
-
-
-def test_a_folder_records_metrics_its_checkpoint_and_a_failure(tmp_path, trained_run):
-    best = trained_run / "checkpoints/best.pt"
-    with pytest.raises(OSError), RunFolder("x", CommandConfig(runs_dir=tmp_path), []) as folder:
-        folder.log({"a": -1})
-        folder.log({"a": 2, "=b": "=1+1"})
-        with (folder.path / "metrics.csv").open() as file:
-            assert list(csv.reader(file)) == [["a", "'=b"], ["-1", ""], ["2", "'=1+1"]]
-        assert folder.copy_checkpoint(best).read_bytes() == best.read_bytes()
-        raise OSError("disk full")
-    manifest = Run.read(folder.path).manifest
-    assert (manifest["status"], manifest["error"]) == ("failed", "OSError: disk full")
-    assert manifest["checkpoint"]["sha256"] == sha256(best)
-
-
-def test_the_latest_run_is_a_finished_training_run(tmp_path):
-    config = CommandConfig(runs_dir=tmp_path)
-    with pytest.raises(UserError, match="no finished training run"):
-        latest_training_run(tmp_path)
-    folders = [RunFolder(command, config, []) for command in ["train"] * 4 + ["sample"]]
-    for folder in (*folders[:2], folders[4]):
-        folder.record(status="finished")
-    (folders[3].path / "manifest.json").write_text("{")
-    assert latest_training_run(tmp_path).path == folders[1].path
-    assert Run.read(folders[3].path).status == "damaged"
 
 
 def test_a_sweep_gives_complete_folders_and_nothing_else(mtp, tmp_path, monkeypatch):

@@ -153,7 +153,7 @@ def test_a_mistake_gets_one_line(mtp, trained_run, words, cause):
 
 
 def test_a_run_of_another_prior_version_meets_no_synthetic_tasks(mtp, trained_run, monkeypatch):
-    for module in ("cli.commands.report", "data.config"):  # report binds the number on import
+    for module in ("evaluation.runs", "data.scm.config"):  # each binds the number on import
         monkeypatch.setattr(f"mini_tabpfn.{module}.PRIOR_VERSION", PRIOR_VERSION + 1)
     for command, key in [("eval-heldout", "run"), ("eval-ood", "run"), ("train", "resume")]:
         assert "another version of the prior" in mtp.refuses(command, f"{key}={trained_run}")

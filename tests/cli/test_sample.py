@@ -22,7 +22,7 @@ def test_sample_saves_reports_and_replays(mtp):
     assert set(specs.graph_family) == {"chain", "star"}
     report = (result.folder / "report.md").read_text()
     assert f"| graph | star | {(specs.graph_family == 'star').sum()} |" in report
-    assert "Rejections" in report and "causal identification" in report
+    assert "Rejections" in report and "inductive bias" in report
     assert (result.folder / "tasks.png").stat().st_size > 10_000
     assert result.manifest["tasks_seen"] == 24
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pandas as pd
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -42,8 +39,3 @@ def test_plots_draw_names_that_look_like_formulas(tmp_path, recwarn):
     assert "![bars](bars.png)" in report.save().read_text(encoding="utf-8")
     assert (tmp_path / "bars.png").read_bytes().startswith(b"\x89PNG")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
-
-
-def test_matplotlib_is_not_imported_before_a_plot():
-    code = "import sys, mini_tabpfn.reporting.markdown; sys.exit('matplotlib' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -11,7 +11,7 @@ class Config(ScoringConfig):
     """ood=        a list of suites and shifts
                 standard: nine named shifts, each of which can also be chosen alone
                 function, target, context_rows, features, noise_scale, missing, distance:
-                  that axis at several values; axes: all seven
+                  one axis at several values; axes: all seven
                 your own: graph:star+features:20..30, or function:mlp/rules
     n_tasks=    tasks of each shift
     run=, checkpoint=, baselines= and seed.run= are as in `mtp eval-heldout --help`

@@ -12,11 +12,9 @@ MAX_TASKS = 50_000  # all episodes are held in memory
 
 @dataclass(kw_only=True)
 class Config(CommandConfig):
-    """Draw tasks from a prior, save their episodes, and report what was drawn.
-
-    n_tasks   draws the task ids 0 to n_tasks - 1
-    split     train, validation, heldout or ood: four disjoint streams of tasks
-    task_id   replays this one task instead, and also writes it as CSV files
+    """n_tasks=  draws the task ids 0 to n_tasks - 1
+    split=    train, validation, heldout or ood: four disjoint streams of tasks
+    task_id=  replays this one task instead, and also writes it as CSV files
     """
 
     prior: PriorConfig

@@ -8,31 +8,37 @@ from itertools import cycle
 
 import numpy as np
 
-from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.scm.sampler import TASKS_PER_TARGET, Prior
 from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.data.source import batches
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
-from mini_tabpfn.evaluation.synthetic.ood import make_shifts, ood_label
 from mini_tabpfn.evaluation.synthetic.scores import Scores, score_network
+from mini_tabpfn.evaluation.synthetic.shifts import make_shifts, ood_label
 from mini_tabpfn.models.interface import InContextModel
 
-COSTLY = ("more_context", "more_features")
+COSTLY_SHIFTS = ("more_context", "more_features")  # their tables are too large to score often
 
 
-class Monitor:
+class SyntheticMonitor:
+    """Scores a model during training, on `n_tasks` tasks of its own prior and as many shifted.
+
+    The shifted tasks come in turn from each standard shift that leaves the prior.
+    """
+
     def __init__(self, prior: PriorConfig, seeds: Seeds, n_tasks: int) -> None:
         shifted = [
-            Prior(shift.prior, seeds)
+            shift.source(seeds)
             for shift in make_shifts(["standard"], prior)
-            if shift.name not in COSTLY and ood_label(shift.prior, prior) != "not OOD"
+            if shift.name not in COSTLY_SHIFTS and ood_label(shift.prior, prior) != "not OOD"
         ]
-        self.own = Prior(prior, seeds).batches("validation", range(n_tasks))
-        self.ood: list[Batch] = []
+        self.own = batches(Prior(prior, seeds), "validation", range(n_tasks))
+        self.ood = []
         for start, source in zip(range(0, n_tasks, TASKS_PER_TARGET), cycle(shifted)):
-            self.ood += source.batches("ood", range(start, min(start + TASKS_PER_TARGET, n_tasks)))
+            self.ood += batches(source, "ood", range(start, min(start + TASKS_PER_TARGET, n_tasks)))
 
     def __call__(self, network: InContextModel) -> dict[str, float]:
+        """Return the columns to add to this validation's row of metrics.csv."""
         own, ood = score_network(network, self.own), score_network(network, self.ood)
         loss = {"ood_loss": float(np.mean([task["loss"] for task in ood]))} if ood else {}
         return loss | _calibration(own, "") | _calibration(ood, "ood_")

@@ -2,7 +2,7 @@
 
 Networks and baselines all answer with a `Prediction` and are scored by the one function here.
 Regression scores are in standard deviations of the context's targets, so tasks can be averaged.
-Shape letters: B tasks, Q query rows, L interval levels.
+Shape letters: B tasks, Q query rows, K classes, L interval levels.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,9 +13,7 @@ import numpy as np
 import torch
 
 from mini_tabpfn.data.episode import Batch, Split, kind_of
-from mini_tabpfn.data.scm.config import PriorConfig
-from mini_tabpfn.data.scm.sampler import Prior
-from mini_tabpfn.data.seeds import Seeds
+from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.evaluation import metrics
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
@@ -30,24 +28,33 @@ class TaskSet:
     """The episodes that every model is scored on. No batch is padded."""
 
     name: str
-    prior: PriorConfig
+    source: TaskSource
     task_ids: Sequence[int]
     batches: list[Batch]
 
 
-def draw_tasks(name: str, prior: PriorConfig, seeds: Seeds, split: Split, count: int) -> TaskSet:
-    return TaskSet(name, prior, range(count), Prior(prior, seeds).batches(split, range(count)))
+def draw_tasks(name: str, source: TaskSource, split: Split, count: int) -> TaskSet:
+    """Draw one episode of each of the first `count` tasks in a split."""
+    return TaskSet(name, source, range(count), batches(source, split, range(count)))
 
 
 @torch.no_grad()
-def score_network(network: InContextModel, batches: Iterable[Batch]) -> list[Scores]:
+def score_network(network: InContextModel, tasks: Iterable[Batch]) -> list[Scores]:
+    """Predict the query rows of every batch, and return the scores of each task in order."""
     device = next(network.parameters()).device
-    moved = (batch.to(device) for batch in batches)
+    moved = (batch.to(device) for batch in tasks)
     return [task for batch in moved for task in score_batch(network.predict(batch), batch)]
 
 
 def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
-    """One dict for each task: its kind, its scores, and an array `curve` for calibration plots."""
+    """Score a prediction against the query labels.
+
+    Returns
+    -------
+    list of dict
+        For each task: its `kind`, its `loss`, the scores of that kind, and a `curve` for
+        calibration plots, which holds the bins of confidence or the coverage at each of `LEVELS`.
+    """
     if isinstance(prediction, ClassPrediction):
         tasks = _class_scores(prediction, batch)
     else:
@@ -60,14 +67,15 @@ def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
     ]
 
 
-def context_centre_and_unit(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of each task's context targets: [B, 1]. A context with one value has the unit zero."""
+def context_loc_and_scale(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the mean and the standard deviation of each task's context targets, as [B, 1]."""
     scale_B1, loc_B1 = torch.std_mean(batch.y_context.double(), 1, correction=0, keepdim=True)
     return loc_B1, scale_B1
 
 
 def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
-    tasks = zip(_array(batch.y_query), _array(prediction.probabilities.double()), strict=True)
+    probabilities_BQK = prediction.probabilities.double().cpu().numpy()
+    tasks = zip(batch.y_query.cpu().numpy(), probabilities_BQK, strict=True)
     return [
         metrics.classification_metrics(*task) | {"curve": metrics.calibration_bins(*task)}
         for task in tasks
@@ -76,18 +84,15 @@ def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
 
 def _regression_scores(prediction: Mixture, batch: Batch) -> list[Scores]:
     y_BQ = batch.y_query
-    _, scale_B1 = context_centre_and_unit(batch)
-    scale_B1 = scale_B1.masked_fill(scale_B1 == 0, torch.nan)  # no unit, so no scores that need one
+    _, scale_B1 = context_loc_and_scale(batch)
+    scale_B1 = scale_B1.masked_fill(scale_B1 == 0, torch.nan)  # so that scaled scores are NaN
     # A target lies in the central interval of level a when its CDF is within a/2 of one half.
-    from_median_BQ = _array(prediction.cdf(y_BQ) - 0.5)
+    from_median_BQ = (prediction.cdf(y_BQ) - 0.5).cpu().numpy()
     coverage_BL = (2 * np.abs(from_median_BQ[..., None]) <= LEVELS).mean(1)
-    scaled = (_array(part / scale_B1) for part in (y_BQ, prediction.mean, prediction.crps(y_BQ)))
+    unscaled = y_BQ, prediction.mean, prediction.crps(y_BQ)
+    scaled = ((part / scale_B1).cpu().numpy() for part in unscaled)
     return [
         metrics.regression_metrics(y_Q, mean_Q)
         | {"crps": float(crps_Q.mean()), "coverage_90": float(coverage_L[-1]), "curve": coverage_L}
         for y_Q, mean_Q, crps_Q, coverage_L in zip(*scaled, coverage_BL, strict=True)
     ]
-
-
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.cpu().numpy()

@@ -1,17 +1,19 @@
 """The baselines on synthetic tasks: each is fitted anew to every task, on its context alone.
 
-They are the models of baselines.py, given a full predictive distribution so that they can be
-scored like the network. A regressor gets Student's t, as wide as its errors on context rows that it
-did not fit. A classifier gets one imaginary row spread over all classes. Both keep one unlucky
-context from costing a baseline a loss that would swamp the mean.
+They are the models of the catalogue, given a full predictive distribution so that they can be
+scored like a network. Both rules keep one unlucky context from causing a loss that would swamp
+the mean over tasks:
+
+- A classifier gets one imaginary row spread over all classes: (C p + 1 / K) / (C + 1).
+- A regressor gets Student's t around its prediction, scaled by its cross-validated RMSE.
 
 Shape letters: B tasks, C context rows, Q query rows, P columns, K classes, M components.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -21,25 +23,27 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from mini_tabpfn.data.episode import Batch
-from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.estimators.scaling import DenseEncoder
+from mini_tabpfn.evaluation.synthetic.bayes import bayes_prediction, known_noise
 from mini_tabpfn.evaluation.synthetic.scores import (
     Scores,
     TaskSet,
-    context_centre_and_unit,
+    context_loc_and_scale,
     score_batch,
 )
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
 from mini_tabpfn.models.task_mlp import fit_task_mlps
 
-FOLDS = 3
-MIN_SPREAD = 0.02  # in standard deviations of the target
-MLPS_AT_ONCE = 128
+FOLDS = 3  # of the cross-validation that estimates a regressor's error
+MIN_RMSE = 0.02  # in standard deviations of the target; a perfect fit must not be a point mass
+ROWS_PER_DEGREE_OF_FREEDOM = 4  # an RMSE from few rows is uncertain, which makes the tails heavy
+WIDTHS_M = 2 ** (torch.arange(-4, 12) / 3)  # 0.4 to 13 times the RMSE, three to an octave
+MLPS_AT_ONCE, MAX_PADDING = 128, 64  # tasks and padded columns in one batch, which bound its memory
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class BaselineTask:
     """What a baseline sees of a task: no query labels, and a regression target standardised."""
 
     x_CP: np.ndarray
@@ -49,55 +53,48 @@ class Question:
     n_classes: int | None
 
 
-# Probabilities [Q, K], or a mean [Q] with a standard deviation.
-Answer = tuple[np.ndarray, np.ndarray | float]
+# Probabilities [Q, K], or predicted targets [Q] with the RMSE on rows that were not fitted.
+BaselineOutput = tuple[np.ndarray, np.ndarray | float]
 
 
 def score_baseline(name: str, tasks: TaskSet) -> list[Scores]:
+    """Fit a model of the catalogue, or `bayes`, to each task, and return the scores of each."""
     predictions: list[Prediction]
     if name == "bayes":
-        predictions = [
-            bayes_prediction(batch, tasks.prior.noise_scale[0]) for batch in tasks.batches
-        ]
+        predictions = [bayes_prediction(b, known_noise(tasks.source)) for b in tasks.batches]
     else:
-        questions = [question for batch in tasks.batches for question in _questions(batch)]
-        answers = iter(_mlps(questions) if name == "mlp" else (_fit(name, q) for q in questions))
-        predictions = [
-            _prediction(list(islice(answers, len(batch.y_context))), batch)
-            for batch in tasks.batches
-        ]
-    pairs = zip(predictions, tasks.batches, strict=True)
-    return [task for pair in pairs for task in score_batch(*pair)]
+        inputs = [task for batch in tasks.batches for task in _baseline_tasks(batch)]
+        outputs = iter(_fit_mlps(inputs) if name == "mlp" else (_fit(name, t) for t in inputs))
+        predictions = [_prediction(islice(outputs, len(b.y_context)), b) for b in tasks.batches]
+    return list(chain.from_iterable(map(score_batch, predictions, tasks.batches)))
 
 
-def _questions(batch: Batch) -> list[Question]:
+def _baseline_tasks(batch: Batch) -> list[BaselineTask]:
     y_BC = batch.y_context
     if batch.n_classes is None:
-        loc_B1, scale_B1 = context_centre_and_unit(batch)
+        loc_B1, scale_B1 = context_loc_and_scale(batch)
         y_BC = (y_BC - loc_B1) / scale_B1.masked_fill(scale_B1 == 0, 1)
     parts = (batch.x_context.double(), y_BC, batch.x_query.double(), batch.nominal)
-    return [
-        Question(x_CP, y_C, x_QP, nominal_P, batch.n_classes)
-        for x_CP, y_C, x_QP, nominal_P in zip(*(part.numpy() for part in parts), strict=True)
-    ]
+    tasks = zip(*(part.numpy() for part in parts), strict=True)
+    return [BaselineTask(x, y, query, nominal, batch.n_classes) for x, y, query, nominal in tasks]
 
 
-def _prediction(answers: Sequence[Answer], batch: Batch) -> Prediction:
-    outputs, spreads = (
-        torch.tensor(np.array(part)).double() for part in zip(*answers, strict=True)
-    )
+def _prediction(outputs: Iterable[BaselineOutput], batch: Batch) -> Prediction:
+    """Turn the outputs for a batch's tasks into distributions, by the module's two rules."""
+    values, rmse_B = (torch.tensor(np.array(part)).double() for part in zip(*outputs, strict=True))
     rows = batch.y_context.shape[1]
     if batch.n_classes is not None:
-        return ClassPrediction((outputs * rows + 1 / batch.n_classes).log())
-    # Student's t is a mixture of Gaussians of many widths. Its tails lighten as the rows grow.
-    widths_M, freedom = 2 ** (torch.arange(-4, 12) / 3), 1 + rows / 4
-    log_weights_M = (-freedom * (widths_M.log() + 0.5 / widths_M**2)).log_softmax(0)
-    scales_B1M = spreads.clamp(min=MIN_SPREAD)[:, None, None] * widths_M
-    components = torch.broadcast_tensors(log_weights_M, outputs[..., None], scales_B1M)
-    return Mixture(components[0], components[1], components[2], *context_centre_and_unit(batch))
+        return ClassPrediction((values * rows + 1 / batch.n_classes).log())
+    # Student's t with v degrees of freedom is a mixture of Gaussians. On a grid that is even in
+    # log w, the one of width w has a weight proportional to w^-v exp(-v / (2 w^2)).
+    freedom = 1 + rows / ROWS_PER_DEGREE_OF_FREEDOM
+    log_weights_M = (-freedom * (WIDTHS_M.log() + 0.5 / WIDTHS_M**2)).log_softmax(0)
+    scales_B1M = rmse_B.clamp(min=MIN_RMSE)[:, None, None] * WIDTHS_M
+    components = torch.broadcast_tensors(log_weights_M, values[..., None], scales_B1M)
+    return Mixture(components[0], components[1], components[2], *context_loc_and_scale(batch))
 
 
-def _fit(name: str, task: Question) -> Answer:
+def _fit(name: str, task: BaselineTask) -> BaselineOutput:
     nominal = np.flatnonzero(task.nominal_P).tolist()
     model = make_model(name, task.n_classes is not None, categorical_features=nominal)
     x_CP, y_C = task.x_CP, task.y_C
@@ -113,17 +110,17 @@ def _fit(name: str, task: Question) -> Answer:
     return model.fit(x_CP, y_C).predict(task.x_QP), np.mean(np.concatenate(errors) ** 2) ** 0.5
 
 
-def _mlps(tasks: Sequence[Question]) -> list[Answer]:
+def _fit_mlps(tasks: Sequence[BaselineTask]) -> list[BaselineOutput]:
     """The `mlp` baseline, with the tasks of one class count and a similar width as one batch."""
     encoders = [DenseEncoder.fit(task.x_CP, task.nominal_P) for task in tasks]
     contexts = [encoder.transform(task.x_CP) for encoder, task in zip(encoders, tasks, strict=True)]
-    alike = defaultdict(list)
+    similar = defaultdict(list)
     for index, (task, context) in enumerate(zip(tasks, contexts, strict=True)):
-        alike[task.n_classes, context.shape[1] // 64].append(index)
+        similar[task.n_classes, context.shape[1] // MAX_PADDING].append(index)
     groups = [
-        same[part] for same in alike.values() for part in gen_batches(len(same), MLPS_AT_ONCE)
+        same[part] for same in similar.values() for part in gen_batches(len(same), MLPS_AT_ONCE)
     ]
-    answers: dict[int, Answer] = {}
+    results: dict[int, BaselineOutput] = {}
     for group in groups:
         n_classes = tasks[group[0]].n_classes
         y_BC = pad_sequence([torch.tensor(tasks[i].y_C) for i in group], batch_first=True)
@@ -135,35 +132,11 @@ def _mlps(tasks: Sequence[Question]) -> list[Answer]:
         )
         outputs = mlps.predict(_padded([encoders[i].transform(tasks[i].x_QP) for i in group]))
         for i, output, loss in zip(group, outputs, mlps.held_back_loss_B, strict=True):
-            answers[i] = output[: len(tasks[i].x_QP)].numpy(), float(loss) ** 0.5
-    return [answers[index] for index in range(len(tasks))]
+            results[i] = output[: len(tasks[i].x_QP)].numpy(), float(loss) ** 0.5
+    return [results[index] for index in range(len(tasks))]
 
 
 def _padded(tables: Sequence[np.ndarray]) -> Tensor:
     width = max(table.shape[1] for table in tables)
     widened = [pad(torch.tensor(table).float(), (0, width - table.shape[1])) for table in tables]
     return pad_sequence(widened, batch_first=True)
-
-
-def has_bayes_predictor(prior: PriorConfig) -> bool:
-    """Whether every task is y = w.x + noise, with w ~ N(0, I / P) and one known Gaussian noise."""
-    needed = {"link": "gaussian_linear", "noise": "gaussian", "target": "regression"}
-    return (
-        all(prior.drawn(axis) == {name} for axis, name in needed.items())
-        and not (prior.drawn("columns") or prior.drawn("defect"))
-        and prior.noise_scale[0] == prior.noise_scale[1] > 0
-        and prior.missing[1] * prior.missing_chance == 0
-    )
-
-
-def bayes_prediction(batch: Batch, noise: float) -> Mixture:
-    """The exact posterior predictive. On average over its prior, no model has a lower loss."""
-    x_BCP, x_BQP = batch.x_context.double(), batch.x_query.double()
-    columns = x_BCP.shape[-1]
-    covariance_BPP = (x_BCP.mT @ x_BCP / noise**2 + columns * torch.eye(columns)).inverse()
-    weights_BP1 = covariance_BPP @ x_BCP.mT @ batch.y_context.double()[..., None] / noise**2
-    variances_BQ1 = (x_BQP @ covariance_BPP * x_BQP).sum(-1, keepdim=True) + noise**2
-    loc_B1, scale_B1 = context_centre_and_unit(batch)
-    means_BQ1 = (x_BQP @ weights_BP1 - loc_B1[..., None]) / scale_B1[..., None]
-    scales_BQ1 = variances_BQ1.sqrt() / scale_B1[..., None]
-    return Mixture(torch.zeros_like(means_BQ1), means_BQ1, scales_BQ1, loc_B1, scale_B1)

@@ -12,12 +12,14 @@ from typing import Any
 
 from mini_tabpfn.data.scm.components import FREELY_COMBINED, MODULES
 from mini_tabpfn.data.scm.config import LIMITS, MAX_FEATURES, MAX_ROWS, PriorConfig
+from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 
-WHOLE_NUMBERS = ("features", "context_rows", "query_rows", "classes", "nodes")
+INTEGER_KEYS = ("features", "context_rows", "query_rows", "classes", "nodes")
 NONLINEAR = ("threshold", "sinusoid", "interaction")
-# A ladder moves one key through several values and leaves the rest of the prior alone.
-LADDERS: dict[str, Iterable[object]] = {
+# An axis sweep moves one key through several values and leaves the rest of the prior alone.
+AXIS_SWEEPS: dict[str, Iterable[object]] = {
     "function": ("linear", *NONLINEAR),
     "target": ("binary", "multiclass", "regression"),
     "context_rows": (4, 8, 16, 32, 64, 128, 256),
@@ -30,14 +32,25 @@ LADDERS: dict[str, Iterable[object]] = {
 
 @dataclass(frozen=True, eq=False)
 class Shift:
+    """A named set of changes, and the prior that results from them."""
+
     name: str
-    changes: dict[str, str]  # as written
+    changes: dict[str, str]  # each key and its value, as written
     prior: PriorConfig
+
+    def source(self, seeds: Seeds) -> Prior:
+        """Return the source of the shifted tasks."""
+        return Prior(self.prior, seeds)
 
 
 def standard_suite(prior: PriorConfig) -> dict[str, str]:
+    """Return the text of each standard shift, by its name.
+
+    The factors put each range clearly outside the prior's own while keeping the tables cheap to
+    score. A prior with up to 8 features gets `features:12..16`, for example.
+    """
     features, (fewest, most) = prior.features[1], prior.context_rows
-    noise, gaps = prior.noise_scale[1], prior.missing[1] * (prior.missing_chance > 0)
+    noise, missing = prior.noise_scale[1], prior.missing[1] * (prior.missing_chance > 0)
 
     def beyond(high: int, limit: int, *factors: float) -> str:
         return "..".join(str(min(math.ceil(factor * high), limit)) for factor in factors)
@@ -50,20 +63,29 @@ def standard_suite(prior: PriorConfig) -> dict[str, str]:
         "more_context": f"context_rows:{beyond(most, MAX_ROWS, 1.25, 1.5)}",
         "fewer_context": f"context_rows:{max(fewest // 4, 2)}..{max(fewest // 2, 2)}",
         "more_noise": f"noise_scale:{min(noise + 0.5, 100):g}",
-        "more_missing": f"missing:{gaps + (1 - gaps) / 4:g}",
+        "more_missing": f"missing:{missing + (1 - missing) / 4:g}",
         "distant_queries": "distance:2",
     }
 
 
 def make_shifts(words: Iterable[str], prior: PriorConfig) -> list[Shift]:
-    """Each word is a suite, a shift of the standard suite, or a shift written out."""
+    """Apply shifts to a prior.
+
+    Parameters
+    ----------
+    words : iterable of str
+        Each is a suite, a shift of the standard suite, or a shift written out.
+    prior : PriorConfig
+        The prior that every shift starts from.
+    """
     standard = standard_suite(prior)
-    ladders = {key: [f"{key}:{value}" for value in values] for key, values in LADDERS.items()}
-    suites = {"standard": [*standard], "axes": [*chain(*ladders.values())], **ladders}
+    sweeps = {key: [f"{key}:{value}" for value in values] for key, values in AXIS_SWEEPS.items()}
+    suites = {"standard": [*standard], "axes": [*chain(*sweeps.values())], **sweeps}
     names = dict.fromkeys(name for word in words for name in suites.get(word, [word]))
     shifts = []
     for name in names:
-        parts = [part.partition(":") for part in standard.get(name, name).split("+")]
+        text = standard.get(name, name)
+        parts = [part.partition(":") for part in text.split("+")]
         if not all(value for _, _, value in parts):
             raise UserError(
                 f"there is no shift {name!r}; choose from {', '.join([*suites, *standard])}, "
@@ -72,11 +94,13 @@ def make_shifts(words: Iterable[str], prior: PriorConfig) -> list[Shift]:
         changes, shifted = {key: value for key, _, value in parts}, prior
         for key, value in changes.items():
             shifted = _changed(shifted, key, value)
-        shifts.append(Shift(name, changes, shifted))
+        # Scores are kept by name, so a shift must not share that of the prior.
+        shifts.append(Shift(text if name == prior.name else name, changes, shifted))
     return shifts
 
 
 def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
+    """The prior with one axis set to other components, or one range to other bounds."""
     if key in MODULES:
         if key in ("graph", "root", "function") and prior.drawn("link") == {"gaussian_linear"}:
             prior = prior.only("link", "parents")  # the other link would ignore the change
@@ -85,13 +109,11 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
             always: Any = {name: own | {"weight": 1.0} for name, own in getattr(prior, key).items()}
             prior = replace(prior, **{key: always})
         return prior
-    if key not in (keys := [*LIMITS, "distance"]):
-        raise UserError(
-            f"a shift cannot change {key!r}; choose from {', '.join([*MODULES, *keys])}"
-        )
+    if key not in (keys := [*MODULES, *LIMITS, "distance"]):
+        raise UserError(f"a shift cannot change {key!r}; choose from {', '.join(keys)}")
     low, _, high = value.partition("..")
     try:
-        bounds = [(int if key in WHOLE_NUMBERS else float)(end) for end in (low, high or low)]
+        bounds = [(int if key in INTEGER_KEYS else float)(end) for end in (low, high or low)]
     except ValueError:
         raise UserError(f"cannot read {key}:{value}; write {key}:1 or {key}:1..2") from None
     fields: dict[str, Any] = {key: bounds}
@@ -104,7 +126,7 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
 
 
 def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
-    """Every axis and range in which the shifted prior differs, with its new value."""
+    """Write out every axis and range in which the shifted prior differs, with its new value."""
 
     def written(prior: PriorConfig, key: str) -> str:
         if key not in MODULES:
@@ -116,14 +138,17 @@ def changed_axes(shifted: PriorConfig, own: PriorConfig) -> str:
 
 
 def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:
-    """`not OOD` if the run's own prior can draw every task of the shifted one, `OOD` if none."""
+    """Say whether the run's own prior can draw the tasks of the shifted one.
+
+    It can draw all of them if `not OOD`, some if `partly OOD`, and none if `OOD`.
+    """
     overlaps = [_axis_overlap(shifted, own, axis) for axis in MODULES]
     overlaps += [_overlap(_ranges(shifted, key), _ranges(own, key)) for key in LIMITS]
     return {0: "OOD", 0.5: "partly OOD", 1: "not OOD"}[min(overlaps)]
 
 
 def _ranges(prior: PriorConfig, key: str) -> list[list[float]]:
-    """All values that a key can take. Gaps and flips are zero in the tasks that have none."""
+    """All values that a key can take. Missing cells and flipped labels are 0 in some tasks."""
     chance = getattr(prior, f"{key}_chance", 1)
     return [getattr(prior, key) or [0, 0]] * (chance > 0) + [[0, 0]] * (chance < 1)
 
@@ -136,6 +161,7 @@ def _overlap(ranges: list[list[float]], own: list[list[float]]) -> float:
 
 
 def _axis_overlap(shifted: PriorConfig, own: PriorConfig, axis: str) -> float:
+    """As `_overlap`, for the components of one axis and the ranges among their settings."""
     overlaps = set()
     for name in shifted.drawn(axis):
         if name not in own.drawn(axis):

@@ -14,15 +14,16 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import DotProduct, WhiteKernel
 from sklearn.neural_network import MLPRegressor
 
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.synthetic import task_baselines
-from mini_tabpfn.evaluation.synthetic.heldout import difference, gap
-from mini_tabpfn.evaluation.synthetic.ood import changed_axes, make_shifts, ood_label
+from mini_tabpfn.evaluation.synthetic.bayes import bayes_prediction, known_noise
 from mini_tabpfn.evaluation.synthetic.scores import draw_tasks, score_batch, score_network
-from mini_tabpfn.evaluation.synthetic.task_baselines import bayes_prediction, score_baseline
+from mini_tabpfn.evaluation.synthetic.shifts import changed_axes, make_shifts, ood_label
+from mini_tabpfn.evaluation.synthetic.summaries import ood_gap, paired_difference
+from mini_tabpfn.evaluation.synthetic.task_baselines import score_baseline
 from mini_tabpfn.models.task_mlp import fit_task_mlps
-from mini_tabpfn.run_folders.settings import differing_settings
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,7 @@ def priors():
 
 
 def tasks_of(prior, count):
-    return draw_tasks("tasks", prior, Seeds(), "heldout", count)
+    return draw_tasks("tasks", Prior(prior, Seeds()), "heldout", count)
 
 
 def test_the_bayes_predictor_and_its_scores_match_scikit_learn_and_scipy(priors):
@@ -60,8 +61,8 @@ def test_the_bayes_predictor_is_calibrated_on_its_prior_and_beats_least_squares(
     assert bayes["coverage_90"].mean() == pytest.approx(0.9, abs=0.025)
     assert linear["coverage_90"].mean() == pytest.approx(0.9, abs=0.05)
     assert 0 < (linear["loss"] - bayes["loss"]).mean() < 0.5
-    assert task_baselines.has_bayes_predictor(tasks.prior)
-    assert not task_baselines.has_bayes_predictor(tasks.prior.only("noise", "laplace"))
+    assert known_noise(tasks.source) == 0.5
+    assert not known_noise(Prior(priors["gaussian_linear"].only("noise", "laplace"), Seeds()))
 
 
 @pytest.mark.parametrize("name", ["mean", "linear", "mlp"])
@@ -150,6 +151,31 @@ def test_a_shift_to_a_rare_defect_gives_it_to_every_task(priors):
         assert (batch.x_context.std(1) == 0).any(-1).all()
 
 
+def test_a_shift_never_takes_the_name_of_its_prior(priors):
+    (shift,) = make_shifts(["distant_queries"], replace(priors["default"], name="distant_queries"))
+    assert shift.name == "distance:2"
+
+
+def test_any_task_source_can_be_scored():
+    class Identity:
+        def episode(self, split, task_id, episode_index=0):
+            x = torch.randn(24, 1, generator=torch.Generator().manual_seed(task_id))
+            return replace(
+                self.like,
+                x_context=x[:16],
+                y_context=x[:16, 0],
+                x_query=x[16:],
+                y_query=x[16:, 0],
+                nominal=torch.tensor([False]),
+            )
+
+        like = Prior(preset("gaussian_linear"), Seeds()).episode("train", 0)
+
+    tasks = draw_tasks("y = x", Identity(), "heldout", 2)
+    assert not known_noise(tasks.source)
+    assert [task["r2"] > 0.99 for task in score_baseline("linear", tasks)] == [True, True]
+
+
 def scores(losses_by_run, kinds="binary"):
     return pd.concat(
         pd.DataFrame({"tasks": "t", "run": run, "kind": kinds, "loss": losses})
@@ -163,31 +189,19 @@ def test_a_difference_is_paired_on_tasks_and_counts_the_noise_between_seeds():
     difficulty, jitter = np.random.default_rng(0).normal(0, [[1], [0.01]], (2, 50))
     base, worse = scores([difficulty]), scores([difficulty + 0.05 + jitter])
     low, high = stats.ttest_rel(worse["loss"], base["loss"]).confidence_interval()
-    found = difference(worse, base)
+    found = paired_difference(worse, base)
     assert (found.mean - found.margin, found.mean + found.margin) == pytest.approx((low, high))
     assert not found.within_noise
-    assert difference(scores([difficulty + by for by in (-0.1, 0.05, 0.2)]), base).within_noise
+    assert paired_difference(
+        scores([difficulty + by for by in (-0.1, 0.05, 0.2)]), base
+    ).within_noise
 
     low, high = stats.ttest_ind(difficulty, jitter[:9], equal_var=False).confidence_interval()
     assert estimate(difficulty, jitter[:9]).margin == pytest.approx((high - low) / 2)
 
 
-def test_a_gap_compares_tasks_of_the_same_kind():
+def test_an_ood_gap_compares_tasks_of_the_same_kind():
     heldout = scores([[0.1, 0.3, 2.0, 2.2]], ["binary"] * 2 + ["regression"] * 2)
-    assert gap(scores([[2.5, 2.7]], "regression"), heldout).mean == pytest.approx(0.5)
-    assert gap(heldout.assign(loss=heldout["loss"] + 1), heldout).margin == pytest.approx(0)
-    assert str(gap(scores([[1.0, 1.0]], "multiclass"), heldout)) == ""
-
-
-def test_a_preset_is_one_difference_and_hides_no_other():
-    def config(name, depth, width, graph):
-        model = {"name": name, "depth": depth, "width": width}
-        return {"model": model, "prior": {"name": "p", "graph": {graph: {"weight": len(graph)}}}}
-
-    configs = [config("a", 1, 8, "chain"), config("b", 2, 8, "star"), config("b", 2, 9, "star")]
-    assert differing_settings(configs)[2] == {
-        "model": "b",
-        "model.width": "9",
-        "prior.graph": "star",
-    }
-    assert differing_settings(configs[:1]) == [{}]
+    assert ood_gap(scores([[2.5, 2.7]], "regression"), heldout).mean == pytest.approx(0.5)
+    assert ood_gap(heldout.assign(loss=heldout["loss"] + 1), heldout).margin == pytest.approx(0)
+    assert str(ood_gap(scores([[1.0, 1.0]], "multiclass"), heldout)) == ""
