@@ -108,11 +108,7 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
     list of RealTable
     """
     if data is None:
-        loaded = {name: getattr(datasets, f"load_{name}")(as_frame=True) for name in SKLEARN_TABLES}
-        return [
-            RealTable(name, table.data, table.target.to_numpy(), name != "diabetes")
-            for name, table in loaded.items()
-        ]
+        return [_sklearn_table(name) for name in SKLEARN_TABLES]
     files = {
         file.name[: -len(suffix)]: file
         for file in sorted(data.glob("*"))
@@ -123,7 +119,7 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
     if (data / INDEX).is_file():
         kinds = dict(_read_listing(data / INDEX, ["name", "kind"]).to_numpy().tolist())
     if not kinds:
-        raise UserError(f"{data} is not a folder of tables; they end in {', '.join(SUFFIXES)}")
+        raise UserError(f"{data} is not a folder of tables; add {', '.join(SUFFIXES)} files")
     tables = []
     for name, kind in kinds.items():
         check_kind(kind)
@@ -134,6 +130,11 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
             raise UserError(f"{files[name]} needs {MIN_ROWS} rows, and targets that differ")
         tables.append(RealTable(name, table.x, table.y.to_numpy(), table.classify))
     return tables
+
+
+def _sklearn_table(name: str) -> RealTable:
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+    return RealTable(name, x, y.to_numpy(), classify=name != "diabetes")
 
 
 def _read_listing(path: Path, columns: list[str]) -> pd.DataFrame:

@@ -7,16 +7,17 @@ from mini_tabpfn.evaluation.selection.comparison import Scores
 from mini_tabpfn.evaluation.selection.search import Trial
 from mini_tabpfn.evaluation.selection.splits import Split
 from mini_tabpfn.reporting.markdown import Report
-from mini_tabpfn.reporting.masks import add_masks
 from mini_tabpfn.reporting.plots import GREY, heat_map
 from mini_tabpfn.reporting.text import as_text, say
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.tables.files import write_table
+from mini_tabpfn.tabnet.explanation import Explanation
 
 TITLES = {"log_loss": "log loss", "accuracy": "accuracy", "r2": "R²"}
 FEW_ROWS = 30  # with fewer validation rows, the report warns that the choice is uncertain
 # Limits that keep the tables and plots legible.
-MAX_BARS, MAX_CLASSES, MAX_TERMS, MAX_POINTS, MAX_LETTERS = 20, 15, 40, 2000, 30
+MAX_COLUMNS, MAX_CLASSES, MAX_TERMS, MAX_LETTERS = 20, 15, 40, 30
+MAX_POINTS, MAX_MASK_ROWS = 2000, 50
 
 
 class ComparisonReport:
@@ -95,7 +96,8 @@ class ComparisonReport:
             f"(mean baseline {_format_score(scores['mean'][self.metric])}){units}."
         )
         if self.classify:
-            self._confusion(y, chosen.estimator.classes_[predicted.argmax(1)])
+            classes = chosen.estimator.classes_.astype(str)
+            self._confusion(y.to_numpy(str), classes[predicted.argmax(1)])
             return
         with self.report.plot("predicted_against_actual", size=(4.6, 4.2)) as (axes,):
             every = -(-len(y) // MAX_POINTS)  # rounded up
@@ -104,15 +106,14 @@ class ComparisonReport:
             axes.set(xlabel=f"actual {_shorten(self.target)}", ylabel="predicted")
             axes.set_title(f"{chosen.name} on the test rows")
 
-    def _confusion(self, y: pd.Series, predicted: np.ndarray) -> None:
-        actual, predicted = np.asarray(y, dtype=str), np.asarray(predicted, dtype=str)
+    def _confusion(self, actual: np.ndarray, predicted: np.ndarray) -> None:
         labels = sorted(pd.Series([*actual, *predicted]).value_counts().index[:MAX_CLASSES])
-        counts = pd.crosstab(actual, predicted).reindex(index=labels, columns=labels).fillna(0)
-        counts = counts.rename(index=_shorten, columns=_shorten).astype(int)
+        counts = pd.crosstab(actual, predicted).reindex(index=labels, columns=labels, fill_value=0)
+        counts = counts.rename(index=_shorten, columns=_shorten)
         side = 3 + 0.25 * len(labels)
         with self.report.plot("confusion_matrix", size=(side + 0.6, side)) as (axes,):
             heat_map(axes, counts.rename_axis(index="actual", columns="predicted"), counts)
-            whole = counts.to_numpy().sum() == len(y)
+            whole = counts.to_numpy().sum() == len(actual)
             axes.set_title("Test rows" if whole else f"Test rows, {len(labels)} commonest classes")
 
     def add_leaks(self, reasons: dict[str, str]) -> None:
@@ -130,7 +131,7 @@ class ComparisonReport:
             f"By how much the validation {_title(self.metric)} of {chosen.name} worsens when one "
             "column is shuffled. This describes the model, and is no evidence of cause."
         )
-        top = importances.head(MAX_BARS)
+        top = importances.head(MAX_COLUMNS)
         self.report.table(top.rename_axis("column").reset_index(name="importance"))
         with self.report.plot("importances", size=(5.5, 1.2 + 0.22 * len(top))) as (axes,):
             axes.barh(range(len(top)), top, tick_label=[_shorten(name) for name in top.index])
@@ -156,7 +157,7 @@ class ComparisonReport:
                 line = " + ".join([*products, as_text(intercept)]).replace(" + -", " - ")
                 self.tell(f"The linear model: {self.target} = {line}")
         if "tabnet" in best and (tabnet := best["tabnet"].estimator).network_ is not None:
-            add_masks(self.report, tabnet.explain(self.split.validation.x.iloc[:MAX_POINTS]))
+            _add_masks(self.report, tabnet.explain(self.split.validation.x.iloc[:MAX_POINTS]))
 
     def save(self) -> None:
         """Write report.md, ending with how to use the saved model."""
@@ -165,6 +166,35 @@ class ComparisonReport:
 
     def _validation_score(self, trial: Trial) -> str:
         return f"validation {_title(self.metric)} {_format_score(trial.validation[self.metric])}"
+
+
+def _add_masks(report: Report, explanation: Explanation) -> None:
+    """Add a section that shows which columns each of TabNet's steps attends to, row by row."""
+    top = np.argsort(-explanation.importances.mean(0), kind="stable")[:MAX_COLUMNS]
+    names = [_shorten(explanation.columns[j]) for j in top]
+    maps = {f"Step {n}": mask for n, mask in enumerate(explanation.masks.swapaxes(0, 1), 1)}
+    heaviest = [explanation.columns[mask.mean(0).argmax()] for mask in maps.values()]
+    report.heading("TabNet's masks")
+    report.text(
+        "Darker cells have more of a step's attention, averaged over members. "
+        f"Two steps share {explanation.overlap:.0%} of their masks on average."
+    )
+    shares = [f"{share:.0%}" for share in explanation.active_share]
+    report.table(
+        pd.DataFrame({"step": list(maps), "features active": shares, "heaviest column": heaviest})
+    )
+    for note in explanation.notes():
+        report.text(note)
+    maps["All steps, weighted"] = explanation.importances
+    darkest = explanation.masks[:MAX_MASK_ROWS].max()
+    with report.plot("masks", len(maps), len(maps), (2.8, 1.4 + 0.2 * len(top))) as panels:
+        for axes, (title, values) in zip(panels, maps.items(), strict=True):
+            cells = values[:MAX_MASK_ROWS, top].T
+            image = axes.imshow(cells, cmap="Blues", aspect="auto", vmin=0, vmax=darkest)
+            axes.set_yticks(range(len(top)), names if axes is panels[0] else [""] * len(top))
+            axes.set(title=title, xlabel="validation row")
+            axes.grid(False)
+        axes.figure.colorbar(image, label="mask value")
 
 
 def _title(metric: str) -> str:

@@ -29,7 +29,7 @@ def summarize(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
 
 
 def write_real_report(
-    folder: Path, scores: pd.DataFrame, reference: str, trained: list[str], protocol: str
+    folder: Path, scores: pd.DataFrame, reference: str, trained: list[str], splits: int, rows: int
 ) -> pd.DataFrame:
     """Print and write the report.
 
@@ -43,8 +43,8 @@ def write_real_report(
         The model that errors are divided by.
     trained : list of str
         The models to highlight in the plot.
-    protocol : str
-        Sentences that say how the tables were split.
+    splits, rows : int
+        The number of shuffles, and the most rows that were trained on or scored in each.
 
     Returns
     -------
@@ -53,8 +53,9 @@ def write_real_report(
     """
     summary, report = summarize(scores, reference), Report(folder, "Real tables")
     report.text(
-        f"{protocol} The error is 1 - ROC AUC for two classes, log loss for more, and RMSE in "
-        "standard deviations of the target for regression. The error ratio is the geometric mean "
+        f"Each table is shuffled {splits} times. Two thirds of its rows train and the rest "
+        f"are scored, {rows:,} of each at most. The error is 1 - ROC AUC for two classes, "
+        "log loss for more, and RMSE / std(y) for regression. The ratio is the geometric mean "
         f"over tables of (error + {ERROR_OFFSET}) / (that of {reference} + {ERROR_OFFSET}). "
         "Lower is better. Seconds are per fit and predict; recorded ones are from another machine."
     )
@@ -76,6 +77,6 @@ def write_real_report(
         left.set_xscale("log", base=2)
         left.set(title="Error ratio: tables and their mean", xlabel=f"error / {reference}")
         left.set_yticks(places, map(as_text, summary.index))
-        right.set(title="Seconds: tables and their median", xlabel="fit and predict", xscale="log")
+        right.set(title="Seconds: tables and their median", xlabel="seconds", xscale="log")
     report.save()
     return summary

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -31,8 +30,7 @@ class PredictionReport:
         self.notes: list[str] = []
         self.counts: dict[str, int] = {}
         self.first = pd.DataFrame()
-        self.predictions: list[pd.Series] = []
-        self.flags: list[str] = []
+        self.chunks: list[pd.DataFrame] = []  # without the probabilities, which can be many
 
     def note(self, line: str) -> None:
         """Add a sentence to the summary."""
@@ -54,7 +52,7 @@ class PredictionReport:
         for column in schema.columns:
             self._note_lookalikes(column.name, column.levels)
         if len(ensemble.columns) < schema.used.sum():
-            self.note(f"The network sees only the {len(ensemble.columns)} most telling columns.")
+            self.note(f"The network sees only the {len(ensemble.columns)} most useful columns.")
         if ensemble.guide:
             self.note("On so large a table, the predictions lean on those of gradient boosting.")
         self.counts = {"training_rows": len(table.y), "unlabelled_rows": table.unlabelled}
@@ -72,31 +70,29 @@ class PredictionReport:
         """Take note of one chunk of the output of a `Predictor`."""
         if self.first.empty:
             self.first = chunk.head(MAX_ROWS)
-        self.predictions.append(chunk["prediction"])
-        self.flags += [flag for flag in chunk[FLAG].tolist() if flag]
+        self.chunks.append(chunk[["prediction", FLAG]])
 
     def save(self, predictor: Predictor, out: Path) -> dict[str, int]:
         """Print and write the report, and return its counts of rows for metrics.csv."""
-        predictions, flagged = pd.concat(self.predictions), len(self.flags)
+        rows = pd.concat(self.chunks)
+        flags = [flag for flag in rows[FLAG].tolist() if flag]
         if "lower" in self.first:
             self.note(f"lower and upper bound a {100 * predictor.interval:g}% interval.")
-        if flagged:
-            names = Counter(name for flag in self.flags for name in flag.split("; "))
-            self.note(
-                f"Extrapolation: {count_rows(flagged)} outside the training range, in "
-                f"{join_names([name for name, _ in names.most_common()])}. Trust those less."
-            )
-        self.note(f"Wrote predictions for {count_rows(len(predictions))} to {out}")
+        if flags:
+            names = pd.Series(flags).str.split("; ").explode().value_counts().index.tolist()
+            where = f"{count_rows(len(flags))} outside the training range, in {join_names(names)}"
+            self.note(f"Extrapolation: {where}. Trust those less.")
+        self.note(f"Wrote predictions for {count_rows(len(rows))} to {out}")
         for line in self.notes:
             say(line)
         self.report.bullets(self.notes)
-        shown = self.first[["prediction", FLAG]] if self.first.shape[1] > MAX_NAMES else self.first
+        shown = rows.head(MAX_ROWS) if self.first.shape[1] > MAX_NAMES else self.first
         self.report.table(shown, "First rows", show=True)
-        self._plot(predictions, classify=predictor.classes is not None)
+        self._plot(rows["prediction"], classify=predictor.classes is not None)
         columns = [(c.name, c.kind, training_range(c)) for c in predictor.schema.columns]
         self.report.table(pd.DataFrame(columns, columns=["column", "read as", "range"]), "Columns")
         self.report.save()
-        return self.counts | {"predicted_rows": len(predictions), "extrapolated_rows": flagged}
+        return self.counts | {"predicted_rows": len(rows), "extrapolated_rows": len(flags)}
 
     def _plot(self, predictions: pd.Series, classify: bool) -> None:
         if classify:
@@ -109,7 +105,7 @@ class PredictionReport:
         with self.report.plot("predictions", size=(5.5, 1.2 + 0.22 * len(counts))) as (axes,):
             names = [as_text(name)[:MAX_LETTERS] for name in counts.index]
             axes.bar_label(axes.barh(range(len(counts)), counts, tick_label=names), padding=3)
-            axes.set(title="Rows by prediction", ylim=(len(counts) - 0.5, -0.5))
+            axes.set(title="Rows by prediction", xticks=[], ylim=(len(counts) - 0.5, -0.5))
 
 
 def training_range(column: Column) -> str:

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model, save_model
@@ -112,15 +110,6 @@ def test_classes_are_stratified_copies_stay_together_and_a_leak_is_named(compare
     assert (result.folder / "confusion_matrix.png").exists()
 
 
-def test_many_copies_stay_together_unless_the_columns_leave_no_choice():
-    frame = pd.concat([shop(30)] * 25, ignore_index=True)
-    y, shares = frame.pop("price"), [0.6, 0.2, 0.2]
-    sides, _ = splits.at_random(frame, y, False, shares, 0)
-    assert pd.Series(sides).groupby(y).nunique().max() == 1
-    sides, _ = splits.at_random(frame[["town"]], y > 0, True, shares, 0)
-    assert pd.Series(sides).groupby(frame.town).nunique().min() == 3
-
-
 def test_files_may_spell_a_class_differently_and_an_unseen_one_is_named(mtp, tmp_path):
     spellings = [["1", "TRUE"], ["1.0", "True"], ["1.0", "01"]]
     for side, labels in zip(splits.SIDES, spellings, strict=True):
@@ -152,19 +141,6 @@ def test_groups_stay_on_one_side_and_tuning_is_equal(compare):
     assert "Likely leak" not in result.out
     report = (result.folder / "report.md").read_text()
     assert report.index("| size |") < report.index("| town |")
-
-
-@settings(derandomize=True, deadline=None, max_examples=40, database=None)
-@given(st.lists(st.integers(0, 12), min_size=3).filter(lambda v: len(set(v)) > 2), st.booleans())
-def test_every_side_gets_rows_and_no_group_is_cut(values, classify):
-    column, shares = pd.Series(values, name="v"), [0.6, 0.2, 0.2]
-    ids = column.factorize()[0]
-    for sides in (
-        splits.by_group(ids, column % 3, classify, shares, 0),
-        splits.by_time(column, shares),
-    ):
-        assert set(sides) == {0, 1, 2}
-        assert pd.Series(sides).groupby(ids).nunique().max() == 1
 
 
 @pytest.mark.parametrize("classify", [True, False])

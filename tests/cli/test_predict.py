@@ -1,4 +1,4 @@
-"""`mtp predict`: the files that it reads, the answers that it writes, and its refusals."""
+"""`mtp predict`: the files that it reads, the predictions that it writes, and its refusals."""
 
 import gzip
 import re
@@ -57,7 +57,7 @@ def clean():
     return np.column_stack([model.predict(new), model.predict_quantiles(new, [0.05, 0.95])])
 
 
-def test_the_example_runs_in_a_process_that_loads_no_slow_library(tmp_path):
+def test_the_example_runs_in_a_process_that_loads_neither_pyplot_nor_the_compiler(tmp_path):
     arguments = ["predict", "train=houses.csv", "test=new.csv", TARGET, f"runs_dir={tmp_path}"]
     code = (
         f"import sys; from mini_tabpfn.cli.main import main; main({arguments}); "
@@ -68,7 +68,7 @@ def test_the_example_runs_in_a_process_that_loads_no_slow_library(tmp_path):
     assert "Extrapolation: 1 row outside the training range, in Area." in out
 
 
-def test_it_writes_the_input_rows_with_the_estimators_answers(mtp, words, clean, tmp_path):
+def test_it_writes_the_input_rows_with_the_estimators_predictions(mtp, words, clean, tmp_path):
     result = mtp(*words(), f"out={tmp_path}/new folder/out.tsv")
     table = pd.read_csv(tmp_path / "new folder/out.tsv", sep="\t", dtype=str)
     pd.testing.assert_frame_equal(table[NEW.columns], NEW)
@@ -143,7 +143,7 @@ def test_parquet_and_workbooks_give_the_clean_result(mtp, words, clean, tmp_path
     ],
     ids=["number", "date", "gap", "encoding"],
 )
-def test_an_ambiguous_file_names_the_option_that_settles_it(mtp, words, clean, train, test, option):
+def test_an_ambiguous_file_names_the_option_to_add(mtp, words, clean, train, test, option):
     assert option.partition("=")[0] in mtp.refuses(*words(train, test))
     np.testing.assert_allclose(numbers(mtp(*words(train, test), option)), clean)
 
@@ -171,7 +171,7 @@ def test_test_columns_are_matched_by_name(mtp, words, clean):
     assert "no column 'Rooms'" in mtp.refuses(*words(test=NEW.drop(columns="Rooms")))
 
 
-def test_odd_test_cells_get_answers_and_flags(mtp, words, clean):
+def test_odd_test_cells_get_predictions_and_flags(mtp, words, clean):
     odd = NEW.assign(Area=["1e300", "-inf", *NEW["Area"][2:]], Rooms=NEW["Rooms"] + ".0")
     odd.loc[2, "District"] = "Moon"
     result = mtp(*words(test=odd))
@@ -205,7 +205,7 @@ def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monke
     monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 2)
     result = mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None))
     assert (written(result)["prediction"] != "").tolist() == [False] * 40 + [True]
-    assert "only the 2 most telling columns" in result.out and "gradient boosting" in result.out
+    assert "only the 2 most useful columns" in result.out and "gradient boosting" in result.out
 
 
 @pytest.mark.parametrize(

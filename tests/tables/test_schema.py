@@ -15,7 +15,7 @@ from mini_tabpfn.tables.schema import Column, Schema
 pytestmark = pytest.mark.filterwarnings("ignore::mini_tabpfn.tables.schema.StrayTextWarning")
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 
-GAPS = st.sampled_from([None, np.nan, pd.NA, "", " NA ", "?"])
+MISSING = st.sampled_from([None, np.nan, pd.NA, "", " NA ", "?"])
 KINDS = [st.floats(), st.integers(-5, 5), st.booleans(), st.dates(), st.text(max_size=3)]
 
 
@@ -23,7 +23,7 @@ KINDS = [st.floats(), st.integers(-5, 5), st.booleans(), st.dates(), st.text(max
 def tables(draw):
     n_rows = draw(st.integers(2, 12))
     kinds = draw(st.lists(st.sampled_from([*KINDS, st.one_of(KINDS)]), min_size=1, max_size=3))
-    columns = [draw(st.lists(kind | GAPS, min_size=n_rows, max_size=n_rows)) for kind in kinds]
+    columns = [draw(st.lists(kind | MISSING, min_size=n_rows, max_size=n_rows)) for kind in kinds]
     return pd.DataFrame({f"c{j}": cells for j, cells in enumerate(columns)}, dtype=object)
 
 
@@ -68,12 +68,12 @@ def test_each_kind_of_column_is_recognised_and_encoded():
             "constant": [1, 1.0, "1"],
         }
     )
-    schema, gap = Schema.fit(table, ["marked"]), np.nan
+    schema, nan = Schema.fit(table, ["marked"]), np.nan
     assert schema.nominal.tolist() == [False, True, True, True, *[False] * 5]
     expected = [
-        [1, 0, 1, 0, 86400, 0, 60, 1, gap],
-        [2.5, 1, 0, 0, 172800, gap, 120, 0, gap],
-        [gap, 0, 0, 1, 0, 60, gap, gap, gap],
+        [1, 0, 1, 0, 86400, 0, 60, 1, nan],
+        [2.5, 1, 0, 0, 172800, nan, 120, 0, nan],
+        [nan, 0, 0, 1, 0, 60, nan, nan, nan],
     ]
     np.testing.assert_array_equal(schema.encode(table), expected)
     np.testing.assert_array_equal(schema.encode(table.iloc[:, ::-1]), expected)

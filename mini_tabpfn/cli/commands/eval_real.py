@@ -26,10 +26,8 @@ def run(config: Config, folder: RunFolder) -> None:
     trained = {run.label if distinct else run.run: run.network for run in runs}
     networks = trained | {run.untrained_label: run.untrained for run in runs}
     members = "auto" if config.n_estimators is None else config.n_estimators
-    makers: dict[str, real.Maker] = {
-        label: real.network_maker(network, n_estimators=members, device=config.device)
-        for label, network in networks.items()
-    }
+    settings = {"n_estimators": members, "device": config.device}
+    makers = {name: real.network_maker(network, **settings) for name, network in networks.items()}
     makers |= {name: partial(make_model, name) for name in config.baselines}
 
     rows = []
@@ -40,14 +38,9 @@ def run(config: Config, folder: RunFolder) -> None:
         cells = folder.manifest["cells_seen"] + table.x.size
         folder.record(tasks_seen=number, cells_seen=cells)
         say(f"Scored table {number} of {len(tables)}: {table.name}")
-    scores = pd.DataFrame(rows)
-    if (config.splits, config.max_rows) == (SPLITS, MAX_ROWS):
+    scores, protocol = pd.DataFrame(rows), (config.splits, config.max_rows)
+    if protocol == (SPLITS, MAX_ROWS):
         scores = pd.concat([scores, real.recorded_scores(config.data, tables)], ignore_index=True)
-    candidates = [*REFERENCES, *reversed(makers)]
-    reference = next(name for name in candidates if name in set(scores["model"]))
-    protocol = (
-        f"Each table is shuffled {config.splits} times. Two thirds of its rows train and the rest "
-        f"are scored, {config.max_rows:,} of each at most."
-    )
-    summary = write_real_report(folder.path, scores, reference, list(trained), protocol)
+    reference = next((name for name in REFERENCES if name in set(scores["model"])), [*makers][-1])
+    summary = write_real_report(folder.path, scores, reference, list(trained), *protocol)
     folder.record(reference=reference, error_ratios=summary["error ratio"].to_dict())

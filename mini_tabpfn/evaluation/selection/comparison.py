@@ -72,10 +72,9 @@ def importances(estimator: Any, validation: Labelled, metric: str, seed: int) ->
     max_rows = max(MIN_SHUFFLED_ROWS, MAX_SHUFFLED_CELLS // validation.x.shape[1])
     x, y = sample_rows(validation, max_rows)
     repeats = min(MAX_SHUFFLES, max_rows // len(y))
-    rises = permutation_importance(
+    return permutation_importance(
         estimator, x, y, lambda *args: as_loss(score(*args), metric), repeats, seed
-    )
-    return rises.sort_values(ascending=False, kind="stable")
+    ).sort_values(ascending=False, kind="stable")
 
 
 def sample_rows(table: Labelled, max_rows: int = MAX_SAMPLE_ROWS) -> tuple[pd.DataFrame, pd.Series]:

@@ -39,9 +39,7 @@ class SelectionConfig:
         if sum(map(bool, (self.order_by, self.group_by, self.train))) > 1:
             raise UserError("give one way to split: order_by=, group_by=, or three files")
         if self.target in [*self.ignore, *self.categorical, self.order_by, self.group_by]:
-            raise UserError(
-                "the target cannot also be in ignore, categorical, order_by or group_by"
-            )
+            raise UserError("the target cannot be in ignore=, categorical=, order_by= or group_by=")
         if not min(self.shares) > 0:
             raise UserError("validation_share and test_share must be above 0, and sum to below 1")
         if not self.models:

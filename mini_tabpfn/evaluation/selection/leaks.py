@@ -39,9 +39,8 @@ def _classification_leak(column: np.ndarray, y: pd.Series, n_train: int) -> str 
     tree = DecisionTreeClassifier(max_leaf_nodes=MAX_LEAVES + labels.max(), random_state=0)
     wrong = tree.fit(column[:n_train], y_train).predict(column[n_train:]) != y_validation
     majority_errors = (y_validation != np.bincount(y_train).argmax()).sum()
-    if majority_errors >= MIN_ROWS and wrong.sum() <= (1 - MIN_ERRORS_REMOVED) * majority_errors:
-        return f"accuracy {1 - wrong.mean():.1%}"
-    return None
+    leak = majority_errors >= MIN_ROWS and wrong.sum() <= (1 - MIN_ERRORS_REMOVED) * majority_errors
+    return f"accuracy {1 - wrong.mean():.1%}" if leak else None
 
 
 def _regression_leak(column: np.ndarray, y: pd.Series, n_train: int) -> str | None:
