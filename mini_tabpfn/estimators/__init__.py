@@ -1,1 +1,1 @@
-"""The scikit-learn interfaces."""
+"""The scikit-learn estimators: the pretrained model, the classical baselines, and their storage."""

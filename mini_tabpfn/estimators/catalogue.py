@@ -1,18 +1,17 @@
 """The one list of models that every command compares with, and the settings that tuning tries.
 
-Each takes raw tables through the same schema. The defaults are meant to be fair untuned.
+All models take raw tables through the same schema, and their defaults are meant to be fair without
+tuning. The command line reads this list to check its keys, so it names the estimators' classes as
+text, and importing it loads neither torch nor scikit-learn.
 """
 
 import itertools
+import pkgutil
 import random
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mini_tabpfn.errors import UserError
-
-if TYPE_CHECKING:
-    from mini_tabpfn.models.interface import InContextModel
 
 # From the simplest model up, which is also how `compare` breaks ties.
 SPACES: dict[str, dict[str, list[Any]]] = {
@@ -46,9 +45,24 @@ SPACES: dict[str, dict[str, list[Any]]] = {
 }
 CANDIDATES = tuple(SPACES)
 BASELINES = CANDIDATES[:-1]
+# Saved models store the kind on the left, so a class may move but its kind may not change.
+CLASSES = {
+    "mini_tabpfn_classifier": "mini_tabpfn.estimators.pfn:MiniTabPFNClassifier",
+    "mini_tabpfn_regressor": "mini_tabpfn.estimators.pfn:MiniTabPFNRegressor",
+    "tabnet_classifier": "mini_tabpfn.tabnet.estimators:TabNetClassifier",
+    "tabnet_regressor": "mini_tabpfn.tabnet.estimators:TabNetRegressor",
+    "classical_classifier": "mini_tabpfn.estimators.classical:ClassicalClassifier",
+    "classical_regressor": "mini_tabpfn.estimators.classical:ClassicalRegressor",
+}
+
+
+def estimator_class(kind: str) -> Any:
+    """Import and return the class for one of the kinds in `CLASSES`."""
+    return pkgutil.resolve_name(CLASSES[kind])
 
 
 def check_models(names: Iterable[str], allowed: Sequence[str] = CANDIDATES) -> None:
+    """Raise a `UserError` for the first name that is not among the `allowed` models."""
     for name in names:
         if name not in allowed:
             raise UserError(f"there is no model {name!r}; choose from {', '.join(allowed)}")
@@ -60,28 +74,38 @@ def make_model(
     *,
     seed: int = 0,
     categorical_features: Iterable[str | int] | None = None,
-    checkpoint: "Path | str | InContextModel | None" = None,
+    checkpoint: Any = None,
     **settings: Any,
 ) -> Any:
-    """An unfitted scikit-learn estimator. Only `mini_tabpfn` uses the checkpoint."""
+    """Return an unfitted scikit-learn estimator.
+
+    Parameters
+    ----------
+    name : str
+        One of `CANDIDATES`.
+    classify : bool
+        True for a classifier, and False for a regressor.
+    seed : int, default=0
+        The estimator's `random_state`.
+    categorical_features : list of str or int, optional
+        The names or positions of columns whose numbers are category codes.
+    checkpoint : str, Path or InContextModel, optional
+        The pretrained network. Only `mini_tabpfn` uses it.
+    **settings
+        Overrides of the model's defaults, such as those in `SPACES`.
+    """
     check_models([name])
-    shared: dict[str, Any] = {"random_state": seed, "categorical_features": categorical_features}
+    shared = {"random_state": seed, "categorical_features": categorical_features}
+    task = "classifier" if classify else "regressor"
     if name == "mini_tabpfn":
-        from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
-
-        pretrained = MiniTabPFNClassifier if classify else MiniTabPFNRegressor
-        return pretrained(checkpoint, **shared, **settings)
+        return estimator_class(f"mini_tabpfn_{task}")(checkpoint, **shared, **settings)
     if name == "tabnet":
-        from mini_tabpfn.tabnet.estimators import TabNetClassifier, TabNetRegressor
-
-        return (TabNetClassifier if classify else TabNetRegressor)(**shared, **settings)
-    from mini_tabpfn.estimators.classical import ClassicalClassifier, ClassicalRegressor
-
-    return (ClassicalClassifier if classify else ClassicalRegressor)(name, settings, **shared)
+        return estimator_class(f"tabnet_{task}")(**shared, **settings)
+    return estimator_class(f"classical_{task}")(name, settings, **shared)
 
 
 def trial_settings(name: str, tune: int, seed: int) -> list[dict[str, Any]]:
-    """The defaults, then `tune` distinct random settings, or all if the model has fewer."""
+    """Return the defaults, then `tune` distinct random settings, or all if there are fewer."""
     space = SPACES[name]
     grid = list(itertools.product(*space.values())) if space else []
     drawn = random.Random(seed).sample(grid, min(tune, len(grid)))

@@ -1,160 +1,42 @@
 """The mean, a linear model, an MLP, a random forest and gradient boosting, on raw tables.
 
-One pair of estimators wraps all five, so that they share the schema, the scaling and the answer to
-a table with nothing to learn from. Libraries load on first use, since a command needs few of them.
+One pair of estimators wraps all five. So they share the schema and the scaling, and all predict the
+mean or the class frequencies for a table with nothing to learn from.
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+import torch
+from sklearn import ensemble
+from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV
 
-from mini_tabpfn.estimators.inputs import TableEstimator, check_labels, check_targets
-from mini_tabpfn.estimators.scaling import DenseEncoder, TreeEncoder, centre_and_unit
+from mini_tabpfn.estimators.base import PARTS, TableClassifier, TableEstimator, TableRegressor
+from mini_tabpfn.estimators.scaling import DenseEncoder, TargetScaler, TreeEncoder
+from mini_tabpfn.models.task_mlp import TaskMLPs, fit_task_mlps
 from mini_tabpfn.tables.cells import Floats
 
+ENCODERS = {"dense_encoder": DenseEncoder, "tree_encoder": TreeEncoder}
 TREES = ("random_forest", "gradient_boosting")
-CHUNK_ROWS = 8192
+MAX_SERIAL_ROWS = 5000  # on fewer rows, a forest's threads cost more than they save
+MIN_EARLY_STOPPING_ROWS = 10_000  # scikit-learn's threshold for holding out rows in boosting
 
 
-class _Classical(TableEstimator):
-    def __init__(
-        self,
-        name: str = "linear",
-        settings: dict[str, Any] | None = None,
-        categorical_features: Iterable[str | int] | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.name = name
-        self.settings = settings
-        self.categorical_features = categorical_features
-        self.random_state = random_state
-
-    def _fit_model(self, x: Floats, y: np.ndarray) -> Self:
-        used = self.schema_.used
-        encoder = TreeEncoder if self.name in TREES else DenseEncoder
-        self.encoder_ = encoder.fit(x[:, used], self.schema_.nominal[used])
-        inputs = self.encoder_.transform(x[:, used])
-        self.model_ = self._new_model(inputs, y).fit(inputs, y)
-        return self
-
-    def _new_model(self, inputs: Floats, y: np.ndarray) -> Any:
-        classify, settings = is_classifier(self), self.settings or {}
-        if self.name == "mean" or inputs.size == 0 or (y == y[0]).all():
-            return DummyClassifier() if classify else DummyRegressor()
-        if self.name == "mlp":
-            return SingleTaskMLP(classify, self.random_state, settings)
-        if self.name == "linear":
-            return _linear_model(classify, inputs, **settings)
-        from sklearn import ensemble as trees
-
-        if self.name == "random_forest":
-            forest = trees.RandomForestClassifier if classify else trees.RandomForestRegressor
-            return forest(
-                n_jobs=-1 if len(y) > 5000 else 1, random_state=self.random_state, **settings
-            )
-        defaults = {
-            "categorical_features": self.schema_.nominal[self.schema_.used],
-            "min_samples_leaf": int(np.clip(len(y) // 20, 1, 20)),  # 20 cannot split a tiny table
-            # Without these three, small tables are overfitted and probabilities far too sure.
-            "max_leaf_nodes": int(np.clip(len(y) // 100, 8, 31)),
-            "max_features": 0.5,
-            "l2_regularization": 3.0,
-            "max_iter": 100 if len(y) < 10_000 else 1000,
-            "early_stopping": len(y) >= 10_000 and (not classify or np.bincount(y).min() > 1),
-            "random_state": self.random_state,
-        }
-        if classify:
-            return trees.HistGradientBoostingClassifier(**defaults | settings)
-        return trees.HistGradientBoostingRegressor(**defaults | settings)
-
-    def _outputs(self, X: Any, method: str) -> Floats:
-        x = self._encode(X)[:, self.schema_.used]
-        chunks = np.split(x, range(CHUNK_ROWS, len(x), CHUNK_ROWS))
-        predict = getattr(self.model_, method)
-        return np.concatenate([predict(self.encoder_.transform(chunk)) for chunk in chunks])
-
-    def _slopes(self) -> tuple[list[str], Floats]:
-        """The linear model's terms, and its [terms, outputs] weights on unscaled columns."""
-        encoder = self.encoder_
-        assert isinstance(encoder, DenseEncoder)
-        columns = [column for column in self.schema_.columns if column.kind != "unused"]
-        levels = zip(encoder.level_columns, encoder.level_codes.astype(int), strict=True)
-        terms = [columns[j].name for j in encoder.numeric]
-        terms += [f"{columns[j].name} is empty" for j in encoder.gapped]
-        terms += [f"{columns[j].name} = {columns[j].levels[code]}" for j, code in levels]
-        scaler, n_numbers = encoder.scaler, len(encoder.numeric)
-        weights = np.atleast_2d(self.model_.coef_).T.copy()
-        scaled_zero = -(scaler.median / scaler.spread + scaler.mean) / scaler.deviation
-        intercept = self.model_.intercept_ + scaled_zero @ weights[:n_numbers]
-        weights[:n_numbers] /= (scaler.spread * scaler.deviation)[:, None]
-        return ["(intercept)", *terms], np.vstack([intercept, weights])
-
-
-class ClassicalClassifier(ClassifierMixin, _Classical):
-    def fit(self, X: Any, y: Any) -> Self:
-        x = self._fit_schema(X, y)
-        self.classes_, labels = check_labels(y)
-        return self._fit_model(x, labels)
-
-    def predict_proba(self, X: Any) -> Floats:
-        return self._outputs(X, "predict_proba")
-
-    def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(1)
-        return self.classes_[likeliest]
-
-    def coefficients(self) -> pd.DataFrame:
-        """Of a linear model: the change in each class's log odds per unit of each term."""
-        terms, weights = self._slopes()
-        return pd.DataFrame(weights, terms, self.classes_[-weights.shape[1] :])
-
-
-class ClassicalRegressor(RegressorMixin, _Classical):
-    def fit(self, X: Any, y: Any) -> Self:
-        x = self._fit_schema(X, y)
-        targets = check_targets(y)
-        self.centre_, self.unit_ = centre_and_unit(targets)
-        return self._fit_model(x, (targets - self.centre_) / (self.unit_ or 1))
-
-    def predict(self, X: Any) -> Floats:
-        return self._outputs(X, "predict") * self.unit_ + self.centre_
-
-    def coefficients(self) -> pd.DataFrame:
-        """Of a linear model: the change in the target per unit of each term."""
-        terms, weights = self._slopes()
-        weights *= self.unit_
-        weights[0] += self.centre_
-        return pd.DataFrame(weights, terms, ["coefficient"])
-
-
-def _linear_model(classify: bool, inputs: Floats, penalty: float | None = None) -> Any:
-    if classify:
-        return LogisticRegression(C=1 / (penalty or 1), max_iter=1000)
-    if penalty:
-        return Ridge(penalty)
-    n_rows, n_inputs = inputs.shape
-    if n_inputs < 3:  # here no shrinkage beats least squares throughout (Stein, 1956)
-        return LinearRegression()
-    # With few rows per input, leave-one-out error often favours a fit through every point.
-    return RidgeCV(np.logspace(-6 if n_rows >= 3 * n_inputs else 0, 4, 21))
-
-
+@dataclass
 class SingleTaskMLP:
-    """The batched per-task MLP on a batch of one. Its weights are arrays, which can be saved."""
+    """The batched per-task MLP on a batch of one task, with its weights kept as arrays."""
 
-    def __init__(self, classify: bool, seed: int, settings: dict[str, Any]) -> None:
-        self.classify, self.seed, self.settings = classify, seed, settings
+    classify: bool
+    seed: int
+    settings: dict[str, Any]
 
     def fit(self, inputs: Floats, y: np.ndarray) -> Self:
-        import torch
-
-        from mini_tabpfn.models.task_mlp import fit_task_mlps
-
+        """Train on scaled inputs, and on class indices or standardised targets."""
         self.n_classes = int(y.max()) + 1 if self.classify else None
         x_BCP = torch.tensor(inputs, dtype=torch.float32)[None]
         y_BC = torch.tensor(y, dtype=torch.int64 if self.classify else torch.float32)[None]
@@ -163,13 +45,135 @@ class SingleTaskMLP:
         return self
 
     def predict(self, inputs: Floats) -> Floats:
-        import torch
-
-        from mini_tabpfn.models.task_mlp import TaskMLPs
-
-        fitted = TaskMLPs(
-            [torch.tensor(layer) for layer in self.layers], self.n_classes, torch.zeros(1)
-        )
-        return fitted.predict(torch.tensor(inputs)[None])[0].numpy()
+        """Return class probabilities or standardised targets."""
+        mlps = TaskMLPs(list(map(torch.tensor, self.layers)), self.n_classes, torch.zeros(1))
+        return mlps.predict(torch.tensor(inputs)[None])[0].numpy()
 
     predict_proba = predict
+
+
+@dataclass(eq=False, repr=False)
+class _Classical(TableEstimator):
+    name: str = "linear"
+    settings: dict[str, Any] | None = None
+    categorical_features: Iterable[str | int] | None = None
+    random_state: int = 0
+
+    _family = "classical"
+    _parts = PARTS | ENCODERS | {"mlp": SingleTaskMLP}
+
+    def _fit_encoded(self, x: Floats, y: np.ndarray) -> Self:
+        encoder = TreeEncoder if self.name in TREES else DenseEncoder
+        used = self.schema_.used
+        self.encoder_ = encoder.fit(x[:, used], self.schema_.nominal[used])
+        inputs = self._inputs(x)
+        self.model_ = self._new_model(inputs, y).fit(inputs, y)
+        return self
+
+    def _inputs(self, x: Floats) -> Floats:
+        return self.encoder_.transform(x[:, self.schema_.used])
+
+    def _new_model(self, inputs: Floats, y: np.ndarray) -> Any:
+        classify, settings, n_rows = is_classifier(self), self.settings or {}, len(y)
+        if self.name == "mean" or inputs.size == 0 or (y == y[0]).all():
+            return DummyClassifier() if classify else DummyRegressor()
+        if self.name == "mlp":
+            return SingleTaskMLP(classify, self.random_state, settings)
+        if self.name == "linear":
+            return _linear_model(classify, inputs, **settings)
+        if self.name == "random_forest":
+            forest = ensemble.RandomForestClassifier if classify else ensemble.RandomForestRegressor
+            n_jobs = -1 if n_rows > MAX_SERIAL_ROWS else 1
+            return forest(n_jobs=n_jobs, random_state=self.random_state, **settings)
+        large = n_rows >= MIN_EARLY_STOPPING_ROWS
+        defaults = {
+            "categorical_features": self.schema_.nominal[self.schema_.used],
+            "min_samples_leaf": int(np.clip(n_rows // 20, 1, 20)),  # 20 cannot split a tiny table
+            # Without these three, small tables are overfitted and probabilities overconfident.
+            "max_leaf_nodes": int(np.clip(n_rows // 100, 8, 31)),
+            "max_features": 0.5,
+            "l2_regularization": 3.0,
+            "max_iter": 1000 if large else 100,
+            # The stratified split for early stopping needs two rows of every class.
+            "early_stopping": large and (not classify or np.bincount(y).min() > 1),
+            "random_state": self.random_state,
+        }
+        if classify:
+            return ensemble.HistGradientBoostingClassifier(**defaults | settings)
+        return ensemble.HistGradientBoostingRegressor(**defaults | settings)
+
+    def _unscaled_weights(self) -> pd.DataFrame:
+        """Return the linear model's [terms, outputs] weights, for the columns in their own units.
+
+        The model saw z = a x + b. So w z = (w a) x + w b, and w b joins the intercept.
+        """
+        encoder = self.encoder_
+        assert isinstance(encoder, DenseEncoder)
+        columns = [column for column in self.schema_.columns if column.kind != "unused"]
+        levels = zip(encoder.level_columns, encoder.level_codes.astype(int), strict=True)
+        terms = [columns[j].name for j in encoder.numeric]
+        terms += [f"{columns[j].name} is empty" for j in encoder.has_missing]
+        terms += [f"{columns[j].name} = {columns[j].levels[code]}" for j, code in levels]
+        scaler, n_numbers = encoder.scaler, len(encoder.numeric)
+        weights = np.atleast_2d(self.model_.coef_).T.copy()
+        offsets = -(scaler.median / scaler.mad + scaler.mean) / scaler.std
+        intercept = self.model_.intercept_ + offsets @ weights[:n_numbers]
+        weights[:n_numbers] /= (scaler.mad * scaler.std)[:, None]
+        return pd.DataFrame(np.vstack([intercept, weights]), ["(intercept)", *terms])
+
+
+class ClassicalClassifier(TableClassifier, _Classical):
+    """One of the classical baselines, as a classifier.
+
+    Parameters
+    ----------
+    name : {"mean", "linear", "mlp", "random_forest", "gradient_boosting"}, default="linear"
+        The model.
+    settings : dict, optional
+        Overrides of the model's defaults. `catalogue.SPACES` lists those that tuning tries.
+    categorical_features : list of str or int, optional
+        The names or positions of columns whose numbers are category codes.
+    random_state : int, default=0
+        Seeds the model.
+    """
+
+    def _predict_encoded(self, x: Floats) -> Floats:
+        return self.model_.predict_proba(self._inputs(x))
+
+    def coefficients(self) -> pd.DataFrame:
+        """Return a linear model's change in each class's log odds per unit of each term."""
+        weights = self._unscaled_weights()
+        return weights.set_axis(self.classes_[-weights.shape[1] :], axis=1)
+
+
+class ClassicalRegressor(TableRegressor, _Classical):
+    """One of the classical baselines, fitted to the standardised target.
+
+    It takes the parameters of `ClassicalClassifier`.
+    """
+
+    def _fit_encoded(self, x: Floats, y: np.ndarray) -> Self:
+        self.target_scaler_ = TargetScaler.fit(y)
+        return super()._fit_encoded(x, self.target_scaler_.transform(y))
+
+    def _predict_encoded(self, x: Floats) -> Floats:
+        return self.target_scaler_.inverse_transform(self.model_.predict(self._inputs(x)))
+
+    def coefficients(self) -> pd.DataFrame:
+        """Return a linear model's change in the target per unit of each term."""
+        weights = self._unscaled_weights() * self.target_scaler_.scale
+        weights.iloc[0] += self.target_scaler_.loc
+        return weights.set_axis(["coefficient"], axis=1)
+
+
+def _linear_model(classify: bool, inputs: Floats, penalty: float | None = None) -> Any:
+    if classify:
+        return LogisticRegression(C=1 / (penalty or 1), max_iter=1000)
+    if penalty:
+        return Ridge(penalty)
+    n_rows, n_inputs = inputs.shape
+    if n_inputs < 3:  # below three inputs, no shrinkage dominates least squares (Stein, 1956)
+        return LinearRegression()
+    # With few rows per input, leave-one-out error often favours a fit through every point. So
+    # the penalties then start at 1.
+    return RidgeCV(np.logspace(-6 if n_rows >= 3 * n_inputs else 0, 4, 21))

@@ -1,36 +1,37 @@
 """The pretrained network on one real table: its members, their cached contexts, their average.
 
-Free of scikit-learn, whose import takes a second, so that `mtp predict` can call it directly.
+It takes rows that the schema has encoded.
 Shape letters: N rows, Q query rows, P columns, K classes, M mixture components.
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from mini_tabpfn.data.episode import Context
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import partition
+from mini_tabpfn.estimators.base import CHUNK_ROWS, OLD_PICKLE
 from mini_tabpfn.estimators.guide import Guide
 from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
+from mini_tabpfn.estimators.scaling import TargetScaler
 from mini_tabpfn.estimators.views import View, automatic_members
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture
 from mini_tabpfn.models.ridge.cells import FEATURES
 from mini_tabpfn.tables.cells import Floats
-from mini_tabpfn.tables.schema import Schema, Table
+from mini_tabpfn.tables.schema import Schema
 from mini_tabpfn.training.device import choose_device
 
 CACHE_BYTES = 2**30  # contexts past this are encoded again whenever they are needed
 WHOLE_COLUMNS, LEAF_COLUMNS = 500, 100  # the most that one context is shown
 DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
-BLOCK_ROWS, BLOCK_CELLS = 8_192, 2**24
+CHUNK_CELLS = 2**24
 DECODE_CELLS = 2**20
 MIN_SCALE = 1e-6  # of a mixture component, as a share of the target's range
 
@@ -39,10 +40,13 @@ Place = tuple[int, int]  # a member, and a leaf of its partition
 
 @dataclass(frozen=True)
 class Member:
+    """One view of the table, and the partition of its rows if it is large."""
+
     view: View
     partition: Partition | None
 
     def leaves(self, x_NP: Floats) -> dict[int, np.ndarray]:
+        """Return the rows that fall in each of this member's contexts."""
         if self.partition is None:
             return {0: np.arange(len(x_NP))}
         return self.partition.leaves(x_NP)
@@ -50,6 +54,12 @@ class Member:
 
 class Ensemble:
     """`y_N` holds class indices, or with `n_classes=None` numbers. No weight is changed."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """Name the upgrade step: only an old pickle makes an ensemble without arguments."""
+        if not args and not kwargs:
+            raise UserError(OLD_PICKLE)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -60,30 +70,37 @@ class Ensemble:
         n_classes: int | None,
         n_members: int | str = "auto",
         device: str = "auto",
-        seed: int | np.random.Generator = 0,
+        seed: int = 0,
     ) -> None:
         if n_members == "auto":
             n_members = automatic_members(len(y_N), int(schema.used.sum()))
         if not isinstance(n_members, int | np.integer) or n_members < 1:
             raise UserError(f"n_estimators is {n_members!r}; give auto, or a number from 1 up")
-        self.schema, self.n_classes = schema, n_classes
-        self.centre, self.unit = float(np.median(y_N)), float(np.ptp(y_N))  # of a numeric target
-        self.y_N = y_N if n_classes else (y_N - self.centre) / (self.unit or 1)
+        self.schema, self.n_classes, self.n_members = schema, n_classes, int(n_members)
+        self.scaler = TargetScaler(float(np.median(y_N)), float(np.ptp(y_N)))
+        self.y_N = y_N if n_classes else self.scaler.transform(y_N)
         self.columns = np.flatnonzero(schema.used)
         self.guide: Guide | None = None
         self.members: list[Member] = []  # none where there is nothing to learn
         if len(self.columns) and np.ptp(self.y_N):
-            self._fit_members(x_NP, int(n_members), np.random.default_rng(seed))
+            self._fit_members(x_NP, self.n_members, np.random.default_rng(seed))
         self.rows = {
             (number, leaf): thinned(rows, self.y_N)
             for number, member in enumerate(self.members)
             for leaf, rows in member.leaves(self.x_NP).items()
         }
-        dtype = torch.float64 if len(y_N) <= DOUBLE_ROWS else torch.float32
-        self._start(network, choose_device(device), dtype)
+        self.device, weight = choose_device(device), next(network.parameters())
+        self.dtype = dtype = torch.float64 if len(y_N) <= DOUBLE_ROWS else torch.float32
+        ready = (weight.device, weight.dtype) == (self.device, dtype)
+        self.network = network if ready else copy.deepcopy(network).to(self.device, dtype)
+        self.contexts: dict[Place, Any] = {}
+        self.cached_bytes = 0
         for place in self.rows:
             if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
                 self._context(place)
+        self.chunk_rows = CHUNK_CELLS // (x_NP.shape[1] + (n_classes or 0))
+        if self.cached_bytes < CACHE_BYTES:  # otherwise each chunk pays for contexts again
+            self.chunk_rows = min(self.chunk_rows, CHUNK_ROWS)
 
     def _fit_members(self, x_NP: Floats, count: int, rng: np.random.Generator) -> None:
         """Narrow a wide table, give a large one its guide, and choose each member's view of it."""
@@ -106,52 +123,7 @@ class Ensemble:
         x_QP = x_QP[:, self.columns]
         return np.hstack([x_QP, self.guide.transform(x_QP)]) if self.guide else x_QP
 
-    def _start(self, network: InContextModel, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype, weight = device, dtype, next(network.parameters())
-        ready = (weight.device, weight.dtype) == (device, dtype)
-        self.network = network if ready else copy.deepcopy(network).to(device, dtype)
-        self.contexts: dict[Place, Any] = {}
-        self.cached_bytes = 0
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no device tensors and no cache, so it is small and loads anywhere."""
-        on_cpu = copy.deepcopy(self.network).cpu()
-        return vars(self) | {"network": on_cpu, "contexts": {}, "device": str(self.device)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        device = torch.device(self.device if torch.cuda.is_available() else "cpu")
-        self._start(self.network, device, self.dtype)
-
-    def probabilities(self, table: Table) -> Floats:
-        return self.in_blocks(table, self.probabilities_of)
-
-    def mean(self, table: Table) -> Floats:
-        return self.in_blocks(table, lambda x_QP: self.mixture_of(x_QP).mean[0].numpy())
-
-    def mean_and_quantiles(self, table: Table, levels: ArrayLike) -> Floats:
-        levels_L = torch.tensor(np.atleast_1d(np.array(levels, dtype=np.float64)))
-        if levels_L.ndim != 1 or not ((levels_L > 0) & (levels_L < 1)).all():
-            raise UserError(f"quantiles are {levels!r}; give a list of numbers between 0 and 1")
-
-        def of_block(x_QP: Floats) -> Floats:
-            mixture = self.mixture_of(x_QP)
-            return np.column_stack([mixture.mean[0], mixture.quantiles(levels_L)[0]])
-
-        return self.in_blocks(table, of_block)
-
-    def in_blocks(self, table: Table, answer: Callable[[Floats], np.ndarray]) -> np.ndarray:
-        """Encode raw rows and answer them a block at a time, which keeps working memory flat."""
-        size = BLOCK_CELLS // (table.shape[1] + (self.n_classes or 0))
-        if self.cached_bytes < CACHE_BYTES:  # otherwise each block pays for contexts again
-            size = min(size, BLOCK_ROWS)
-        if len(table) <= size:
-            return answer(self.schema.encode(table))
-        rows = getattr(table, "iloc", table)
-        blocks = (rows[start : start + size] for start in range(0, len(table), size))
-        return np.concatenate([answer(self.schema.encode(block)) for block in blocks])
-
-    def probabilities_of(self, x_QP: Floats) -> Floats:
+    def probabilities(self, x_QP: Floats) -> Floats:
         """[Q, K], for encoded rows."""
         shares_K = np.bincount(self.y_N) / len(self.y_N)
         if not self.members:
@@ -169,7 +141,7 @@ class Ensemble:
         mean_QK = total_QK / len(self.members)
         return self.guide.blend_probabilities(mean_QK, x_QP) if self.guide else mean_QK
 
-    def mixture_of(self, x_QP: Floats) -> Mixture:
+    def mixture(self, x_QP: Floats) -> Mixture:
         """All members' components as one distribution for each encoded row."""
         parts: dict[int, Tensor] = {}
         x_QP = self._inputs(x_QP)
@@ -189,25 +161,21 @@ class Ensemble:
         if self.guide:
             own_Q = (logits_BQM.softmax(-1) * means_BQM).sum(-1)[0].numpy()
             means_BQM = means_BQM + torch.tensor(self.guide.shift_of_mean(own_Q, x_QP))[:, None]
-        loc_B1, scale_B1 = torch.tensor([[[self.centre]], [[self.unit]]], dtype=torch.float64)
+        loc_B1, scale_B1 = torch.tensor(np.reshape([self.scaler.loc, self.scaler.scale], (2, 1, 1)))
         stds_BQM = stds_BQM.clamp(min=MIN_SCALE)
         return Mixture(logits_BQM.log_softmax(-1), means_BQM, stds_BQM, loc_B1, scale_B1)
 
     @torch.inference_mode()
-    def embeddings(self, table: Table) -> Floats:
+    def embeddings(self, x_QP: Floats) -> Floats:
         """The first member's row tokens. One context serves all rows, so that they compare."""
         if not self.members:
-            return np.zeros((len(table), 1))
+            return np.zeros((len(x_QP), 1))
         view, rows = self.members[0].view, thinned(np.arange(len(self.y_N)), self.y_N)
         context = self._encode(view, rows) if len(self.y_N) > WHOLE_ROWS else self._context((0, 0))
-
-        def of_block(x_QP: Floats) -> Floats:
-            chunks = self._chunks(np.arange(len(x_QP)), view, len(rows))
-            x_QP = view(self._inputs(x_QP))
-            tokens = [self.network.embed(context, self._batch(x_QP[c])) for c in chunks]
-            return torch.cat(tokens, 1)[0].cpu().numpy()
-
-        return self.in_blocks(table, of_block)
+        chunks = self._chunks(np.arange(len(x_QP)), view, len(rows))
+        x_QP = view(self._inputs(x_QP))
+        tokens = [self.network.embed(context, self._batch(x_QP[c])) for c in chunks]
+        return torch.cat(tokens, 1)[0].cpu().numpy()
 
     @torch.inference_mode()
     def _predictions(
@@ -255,6 +223,7 @@ class Ensemble:
 
 
 def bytes_of(value: object) -> int:
+    """Return the size of the tensors in a cache."""
     if isinstance(value, Tensor):
         return value.nbytes
     if is_dataclass(value):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mini_tabpfn.estimators.classical import ClassicalClassifier, ClassicalRegressor
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
@@ -20,6 +21,8 @@ MIN_PROBABILITY = 1e-6
 
 
 class Guide:
+    """Boosted trees in folds, whose estimates become extra columns."""
+
     def fit_transform(
         self,
         x_NP: Floats,
@@ -29,8 +32,6 @@ class Guide:
         rng: np.random.Generator,
     ) -> Floats:
         """[rows, outputs]: the estimated target, or the log probabilities of the classes."""
-        from mini_tabpfn.estimators.classical import ClassicalClassifier, ClassicalRegressor
-
         self.n_classes = None
         if classify:
             if y_N.max() >= MAX_CLASSES:
@@ -51,6 +52,7 @@ class Guide:
         return np.concatenate(estimates)[fold_N.argsort(kind="stable").argsort()]
 
     def transform(self, x_NP: Floats) -> Floats:
+        """Return the extra columns of new rows: the mean over folds."""
         return np.mean([self._estimate(model, x_NP) for model in self.models], axis=0)
 
     def blend_probabilities(self, own_QK: Floats, inputs_QP: Floats) -> Floats:
@@ -64,6 +66,7 @@ class Guide:
         return own_QK + SHARE * (shares_QK / shares_QK.sum(1, keepdims=True) - own_QK)
 
     def shift_of_mean(self, own_Q: Floats, inputs_QP: Floats) -> Floats:
+        """Return how far the network's mean moves towards the boosting's."""
         return SHARE * (inputs_QP[:, -1] - own_Q)
 
     def _estimate(self, model: Any, x_NP: Floats) -> Floats:

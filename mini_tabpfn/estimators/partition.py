@@ -8,6 +8,7 @@ Shape letters: N rows, P columns, K outputs.
 """
 
 import numpy as np
+from sklearn.tree import DecisionTreeRegressor
 
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
@@ -31,6 +32,7 @@ def outputs_of(y_N: np.ndarray, n_classes: int | None, rng: np.random.Generator)
 
 
 def bin_edges(column_N: Floats, nominal: bool, n_bins: int) -> Floats:
+    """Return quantile edges, or one bin for each level."""
     finite = column_N[np.isfinite(column_N)]
     if nominal:
         return np.arange(finite.max(initial=0) + 1) + 0.5
@@ -44,6 +46,7 @@ def binned(column_N: Floats, edges: Floats) -> np.ndarray:
 
 
 def bin_means(bins_N: np.ndarray, n_bins: int, y_NK: Floats) -> Floats:
+    """Return each bin's mean target, shrunk towards zero."""
     sums = np.stack([np.bincount(bins_N, y_N, n_bins) for y_N in y_NK.T], 1)
     return sums / (np.bincount(bins_N, minlength=n_bins)[:, None] + LEVEL_PRIOR)
 
@@ -64,11 +67,11 @@ def strongest_columns(
 
 
 class Partition:
+    """A regression tree on binned columns, whose leaves are the contexts."""
+
     def __init__(
         self, x_NP: Floats, nominal: Flags, y_NK: Floats, rng: np.random.Generator
     ) -> None:
-        from sklearn.tree import DecisionTreeRegressor  # a second of start-up, so only when needed
-
         self.edges = [bin_edges(x_NP[:, j], nominal[j], BINS) for j in range(len(nominal))]
         self.places = []  # of each column's bins on a line: levels are ordered by their mean target
         along_N = y_NK @ rng.normal(size=(y_NK.shape[1], 1))

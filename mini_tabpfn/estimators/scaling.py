@@ -1,7 +1,7 @@
 """Turn the schema's matrix into finite, scaled inputs, for the models that are fitted per table.
 
-Every statistic comes from the training rows. Columns are first centred on their median and divided
-by a typical deviation, in float64, so that timestamps, 1e-12 and 1e300 all come out usable.
+Every statistic comes from the training rows. Each column is first centred on its median and divided
+by its median absolute deviation (MAD), in float64. That makes timestamps, 1e-12 and 1e300 usable.
 """
 
 from dataclasses import dataclass
@@ -12,37 +12,45 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from mini_tabpfn.tables.cells import Floats
+from mini_tabpfn.tables.schema import Flags
 
 TAILS = ("log", "quantile", "none")
-FARTHEST = 1e6  # typical deviations from the median; beyond that, values are alike
-LONG_TAIL = 8.0  # a column with a value this many typical deviations out has a long tail
-MAX_LEVELS = 100  # rarer levels get no indicator of their own
+MAX_MADS = 1e6  # values are clipped this far from the median, so that squares cannot overflow
+LONG_TAIL_MADS = 8.0  # a Gaussian column all but never has a value this far out (5.4 sigma)
+MAX_LEVELS = 100  # rarer levels get no indicator, which bounds the number of inputs
+MAX_TREE_CODE = 254  # histogram boosting takes 255 levels
 
 
 class Scaler:
-    """Fills gaps and infinities with the median, shortens long tails, and standardises."""
+    """Scale each column as z = (g(u) - mean) / std, where u = (x - median) / MAD.
+
+    Missing and infinite cells get u = 0. The function g is the identity, except in a column with a
+    long tail. There `tails="log"` makes it asinh(u / 2), and `tails="quantile"` makes it the normal
+    score of u's rank among the training rows.
+    """
 
     def __init__(self, x: Floats, tails: str = "none") -> None:
         self.tails = tails
-        self.median, self.spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
+        self.median, self.mad = np.zeros(x.shape[1]), np.ones(x.shape[1])
         for j, column in enumerate(x.T):
             if len(finite := column[np.isfinite(column)]):
                 self.median[j] = np.median(finite)
                 deviations = np.abs(finite - self.median[j])
-                self.spread[j] = np.median(deviations[deviations > 0]) if deviations.any() else 1
+                self.mad[j] = np.median(deviations[deviations > 0]) if deviations.any() else 1
         centred = self._centre(x)
-        long = np.flatnonzero((np.abs(centred).max(0) > LONG_TAIL) & (tails != "none"))
+        long = np.flatnonzero((np.abs(centred).max(0) > LONG_TAIL_MADS) & (tails != "none"))
         self.quantiles = {int(j): np.quantile(centred[:, j], np.linspace(0, 1, 101)) for j in long}
         shortened = self._shorten(centred)
-        self.mean, self.deviation = shortened.mean(0), shortened.std(0)
-        self.deviation[self.deviation == 0] = np.inf  # a constant column stays zero
+        self.mean, self.std = shortened.mean(0), shortened.std(0)
+        self.std[self.std == 0] = np.inf  # a constant column stays zero
 
     def transform(self, x: Floats) -> Floats:
-        return (self._shorten(self._centre(x)) - self.mean) / self.deviation
+        """Return z for each cell."""
+        return (self._shorten(self._centre(x)) - self.mean) / self.std
 
     def _centre(self, x: Floats) -> Floats:
         with np.errstate(over="ignore"):
-            centred = ((x - self.median) / self.spread).clip(-FARTHEST, FARTHEST)
+            centred = ((x - self.median) / self.mad).clip(-MAX_MADS, MAX_MADS)
         return np.where(np.isfinite(x), centred, 0)
 
     def _shorten(self, centred: Floats) -> Floats:
@@ -58,55 +66,57 @@ class Scaler:
 
 @dataclass(frozen=True)
 class DenseEncoder:
-    """Scaled numbers, then a flag for each column with gaps, then one indicator per level."""
+    """Inputs for linear models and MLPs.
+
+    They are the scaled numbers, then a flag for each column with missing cells, then one indicator
+    for each level of the nominal columns.
+    """
 
     numeric: NDArray[np.intp]
     scaler: Scaler
-    gapped: NDArray[np.intp]
+    has_missing: NDArray[np.intp]
     level_columns: NDArray[np.intp]
     level_codes: Floats
 
     @classmethod
-    def fit(cls, x: Floats, nominal: NDArray[np.bool_]) -> "DenseEncoder":
+    def fit(cls, x: Floats, nominal: Flags) -> Self:
+        """Learn the encoding from the training rows. `nominal` flags the columns of level codes."""
         levels = []
         for j in np.flatnonzero(nominal):
             codes, counts = np.unique(x[~np.isnan(x[:, j]), j], return_counts=True)
             levels += [(j, code) for code in codes[np.argsort(-counts, kind="stable")[:MAX_LEVELS]]]
         level_columns, level_codes = np.reshape(levels, (-1, 2)).T
-        numeric, gaps = np.flatnonzero(~nominal), np.isnan(x)
-        gapped = np.flatnonzero(gaps.any(0) & ~gaps.all(0))
-        return cls(numeric, Scaler(x[:, numeric]), gapped, level_columns.astype(int), level_codes)
+        numeric, missing = np.flatnonzero(~nominal), np.isnan(x)
+        has_missing = np.flatnonzero(missing.any(0) & ~missing.all(0))
+        return cls(
+            numeric, Scaler(x[:, numeric]), has_missing, level_columns.astype(int), level_codes
+        )
 
     def transform(self, x: Floats) -> Floats:
+        """Return the [rows, inputs] matrix."""
         numbers = self.scaler.transform(x[:, self.numeric])
         indicators = x[:, self.level_columns] == self.level_codes
-        return np.hstack([numbers, np.isnan(x[:, self.gapped]), indicators])
+        return np.hstack([numbers, np.isnan(x[:, self.has_missing]), indicators])
 
 
 @dataclass(frozen=True)
 class TreeEncoder:
-    """Scaled numbers and level codes, one column each. Gaps and unknown levels are NaN."""
+    """Inputs for trees: scaled numbers and level codes. Missing cells and new levels are NaN."""
 
-    nominal: NDArray[np.bool_]
+    nominal: Flags
     scaler: Scaler
     last_codes: Floats
 
     @classmethod
-    def fit(cls, x: Floats, nominal: NDArray[np.bool_]) -> "TreeEncoder":
-        # Histogram boosting takes 255 levels, and the schema puts the most frequent first.
-        return cls(nominal, Scaler(x), np.nan_to_num(x).max(0, initial=0).clip(max=254))
+    def fit(cls, x: Floats, nominal: Flags) -> Self:
+        """Learn the encoding from the training rows. `nominal` flags the columns of level codes."""
+        # The schema puts the most frequent levels first, so it is the rarest that are cut off.
+        return cls(nominal, Scaler(x), np.nan_to_num(x).max(0, initial=0).clip(max=MAX_TREE_CODE))
 
     def transform(self, x: Floats) -> Floats:
-        gaps = ~np.isfinite(x) | (self.nominal & (x > self.last_codes))
-        return np.where(gaps, np.nan, np.where(self.nominal, x, self.scaler.transform(x)))
-
-
-def centre_and_unit(y: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
-    """The mean and standard deviation of targets. A constant gives itself and zero, exactly."""
-    shifted = y - y[0]
-    size = np.abs(shifted).max(0).clip(min=np.finfo(float).tiny)  # or squares could overflow
-    mean = np.average(shifted / size, 0, weights)
-    return y[0] + size * mean, size * np.average((shifted / size - mean) ** 2, 0, weights) ** 0.5
+        """Return a matrix of the same shape as `x`."""
+        missing = ~np.isfinite(x) | (self.nominal & (x > self.last_codes))
+        return np.where(missing, np.nan, np.where(self.nominal, x, self.scaler.transform(x)))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Read TabNet's masks as an explanation, and say when they should not be trusted as one.
 
-Diagnostics are taken per member and row before averaging: the mean of sparse masks is not sparse.
-Shape letters: S steps, M members, G groups, N rows.
+Diagnostics are computed for each member and row before they are averaged, because the mean of
+sparse masks is not sparse.
 """
 
 from collections.abc import Iterable
@@ -13,27 +13,48 @@ import torch
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tabnet.network import Steps
 
-SAME_FEATURES = 0.8  # overlap above which steps repeat each other
-RUNAWAY = 1.5  # active features per step, below which masks have collapsed
+MAX_OVERLAP = 0.8  # overlap above which steps repeat each other
+MIN_ACTIVE_FEATURES = 1.5  # active features per step, below which masks have collapsed
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
+    """Which columns TabNet used for each row, averaged over its members.
+
+    Attributes
+    ----------
+    columns : list of str
+        The names of the table's columns.
+    masks : ndarray of shape (n_rows, n_steps, n_columns)
+        Each step's mask, which sums to one.
+    importances : ndarray of shape (n_rows, n_columns)
+        The mean of the masks, weighted by the sum of each step's decision vector.
+    active_share : ndarray of shape (n_steps,)
+        The fraction of features whose mask value is above zero.
+    overlap : float
+        The mean over pairs of steps of sum(min(mask, other mask)), from 0 to 1.
+    n_features : int
+        How many features a mask chooses among. A group of columns counts as one.
+    """
+
     columns: list[str]
-    masks: Floats  # [rows, steps, columns]; each step's mask sums to one
-    importances: Floats  # [rows, columns]: the masks, weighted by the size of each step's decision
-    active_share: Floats  # [steps]: the share of features whose mask value is above zero
-    overlap: float  # the mask weight that two steps have in common, from 0 to 1
-    n_features: int  # that masks choose among: a group of columns is one, an unused column none
+    masks: Floats
+    importances: Floats
+    active_share: Floats
+    overlap: float
+    n_features: int
 
     def notes(self) -> list[str]:
-        notes = []
-        if self.n_features > 2 and self.overlap > SAME_FEATURES:
+        """Return a sentence, with its remedy, for each sign that the masks mislead."""
+        notes: list[str] = []
+        if self.n_features <= 2:  # too few for the masks to have a choice
+            return notes
+        if self.overlap > MAX_OVERLAP:
             notes.append(
                 f"The steps pick the same features: {self.overlap:.0%} of their masks overlap. "
                 "Lower gamma or n_steps, or raise sparsity."
             )
-        if self.n_features > 2 and (active := self.active_share.mean() * self.n_features) < RUNAWAY:
+        if (active := self.active_share.mean() * self.n_features) < MIN_ACTIVE_FEATURES:
             notes.append(
                 f"Sparsity has run away: a step sees {active:.1f} of {self.n_features} features. "
                 "Unless so few matter, lower sparsity."
@@ -42,7 +63,10 @@ class Explanation:
 
 
 def read_masks(passes: Iterable[Steps], membership: np.ndarray, columns: list[str]) -> Explanation:
-    """`membership` flags each group's columns, which share its mask value equally."""
+    """Summarise the steps of some forward passes by column.
+
+    `membership` flags the columns of each group, which share its mask value equally.
+    """
     parts = []
     for steps in passes:
         masks_SMGN = torch.stack(steps.masks)

@@ -1,9 +1,8 @@
 """Train TabNet's members side by side: on labels, or first on hidden cells of unlabelled rows.
 
 Each member holds out its own fold, so the ensemble learns from every row and can still stop early.
-Weights decide how often a row is drawn, which keeps the losses plain means. What is checked and
-kept is a moving average of the weights, since a small batch leaves single updates noisy.
-Shape letters: M members, N rows, K outputs, G groups, D inputs.
+Sample weights decide how often a row is drawn, so the losses are plain means. The network that is
+validated and kept is a moving average of the weights, since single updates are noisy.
 """
 
 import copy
@@ -16,30 +15,47 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tabnet.network import Decoder, Rows, Steps, TabNet
+from mini_tabpfn.tabnet.network import Decoder, RowTensors, Steps, TabNet
 
-CHECKS = 12  # of the held-out loss, in a full run
-# An ensemble gains for longer than its members do, so a loss this near the best is no setback.
+CHECKS = 12  # how often a full run measures the held-out loss
+# An ensemble keeps improving for longer than its members do, so a held-out loss within this
+# factor of the best does not count as worse.
 TOLERANCE = 1.05
-NORM_ROWS = 1024  # that the norms' statistics are measured on
-MIN_DISTINCT_ROWS = 40  # with fewer, none is held out
-MAX_HELD_OUT_ROWS = 4096
-MAX_FAILURES_IN_A_ROW = 10
-WARM_UP, AVERAGED = 0.05, 0.04  # shares of the run
-FINE_TUNING = 0.2  # of the learning rate, all of which would wash out what pretraining taught
+# These two bound the cost of a check: the rows that give the norms' statistics, and the loss.
+NORM_ROWS, MAX_HELD_OUT_ROWS = 1024, 4096
+MIN_DISTINCT_ROWS = 40  # a smaller table cannot spare rows for early stopping
+MAX_FAILURES_IN_A_ROW = 10  # this many updates that are not finite mean divergence
+WARM_UP, AVERAGED = 0.05, 0.04  # the lengths of warm-up and of the moving average, per run length
+FINE_TUNING = 0.2  # scales the learning rate after pretraining, whose weights the full rate erases
 
 
 @dataclass
 class History:
-    updates: list[int] = field(default_factory=list)  # after which the next two were taken
+    """The record of one fit.
+
+    Attributes
+    ----------
+    updates, train_loss, validation_loss : list
+        For each check: the number of updates so far, and the members' mean losses.
+    pretrain_loss : list of float
+        The reconstruction loss of every update of pretraining.
+    kept_update : int
+        The update whose averaged weights the estimator uses.
+    skipped_updates : int
+        How many updates had a loss or a gradient that was not finite.
+    """
+
+    updates: list[int] = field(default_factory=list)
     train_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
-    pretrain_loss: list[float] = field(default_factory=list)  # of every update
+    pretrain_loss: list[float] = field(default_factory=list)
     kept_update: int = 0
-    skipped_updates: int = 0  # whose loss or gradient was not finite
+    skipped_updates: int = 0
 
 
-class Trainer:
+class TabNetTrainer:
+    """Pretrain and fit one `TabNet`, and record the losses in `history`."""
+
     def __init__(self, network: TabNet, batch_size: int, generator: Generator) -> None:
         self.network, self.config, self.generator = network, network.config, generator
         self.device = network.head.device
@@ -47,31 +63,57 @@ class Trainer:
         self.history = History()
 
     @torch.enable_grad()
-    def pretrain(self, rows: Rows) -> None:
-        """Teach the encoder to fill in hidden cells, through a decoder that is then dropped."""
+    def pretrain(self, rows: RowTensors) -> None:
+        """Teach the encoder to reconstruct hidden cells, through a decoder that is then dropped.
+
+        The loss is the mean squared error on the hidden inputs, each standardised over the batch.
+        """
         network, config = self.network, self.config
         decoder = Decoder(config, len(network.group_D), self.generator).to(self.device)
-        both = nn.ModuleList([network, decoder])
-        optimiser = _Optimiser(both, self, config.pretrain_updates)
+        optimizer = _Optimizer(nn.ModuleList([network, decoder]), self, config.pretrain_updates)
         batches = self._batches(torch.ones(config.n_estimators, len(rows)))
         shape = (config.n_estimators, network.layout.n_groups, self.batch_size)
         for _ in range(config.pretrain_updates):
             x_MDN = network.embed(*rows.take(next(batches)))
-            # Inputs learn too. As targets they are standardised, or shrinking them would pay.
+            # The embeddings are trained too. As raw targets they would shrink to lower the loss.
             targets_MDN = layer_norm(x_MDN.detach(), [self.batch_size])
-            chances_MGN = torch.rand(shape, generator=self.generator)
-            shown_MGN = (chances_MGN >= config.pretrain_ratio).to(x_MDN)
+            uniform_MGN = torch.rand(shape, generator=self.generator)
+            shown_MGN = (uniform_MGN >= config.pretrain_ratio).to(x_MDN)
             hidden_MDN = 1 - network.per_input(shown_MGN)
             errors_MDN = decoder(network.encode(x_MDN, shown_MGN)) - targets_MDN
             loss = (errors_MDN.square() * hidden_MDN).sum() / hidden_MDN.sum().clamp(min=1)
-            optimiser.step(loss * config.n_estimators)
+            optimizer.step(loss * config.n_estimators)
             self.history.pretrain_loss.append(loss.item())
 
     @torch.enable_grad()
     def fit(
-        self, rows: Rows, targets: Tensor, weights_N: Tensor, twins_N: Tensor, max_updates: int
+        self,
+        rows: RowTensors,
+        targets: Tensor,
+        weights_N: Tensor,
+        duplicate_ids_N: Tensor,
+        max_updates: int,
     ) -> TabNet:
-        """Targets are labels [N] or standardised numbers [N, K]. Equal rows share a twin id."""
+        """Minimise cross-entropy or squared error, plus sparsity times the masks' entropy.
+
+        Parameters
+        ----------
+        rows : RowTensors
+            The training rows.
+        targets : Tensor
+            Class indices [N], or standardised numbers [N, K].
+        weights_N : Tensor
+            The sample weights.
+        duplicate_ids_N : Tensor
+            Rows with equal inputs share an id, and are held out together.
+        max_updates : int
+            The length of a run that does not stop early.
+
+        Returns
+        -------
+        TabNet
+            The averaged network, from the last check at which the held-out loss was not worse.
+        """
         network, config, history = self.network, self.config, self.history
         targets = targets.to(self.device)
 
@@ -81,21 +123,22 @@ class Trainer:
                 return cross_entropy(outputs_MKN, targets[index_MN], reduction="none"), steps
             return (outputs_MKN - targets[index_MN].mT).square().mean(1), steps
 
-        held_MN = self._held_out(weights_N, twins_N)
-        checked_MN = held_MN.float().topk(min(int(held_MN.sum(1).max()), MAX_HELD_OUT_ROWS)).indices
-        shares_MN = (weights_N * held_MN).gather(1, checked_MN).to(self.device)
+        held_MN = self._held_out(weights_N, duplicate_ids_N)
+        n_checked = min(int(held_MN.sum(1).max()), MAX_HELD_OUT_ROWS)
+        checked_MN = held_MN.float().topk(n_checked).indices
+        checked_weights_MN = (weights_N * held_MN).gather(1, checked_MN).to(self.device)
         norm_rows = rows.take(self._draw(weights_N * ~held_MN, min(NORM_ROWS, 4 * len(rows))))
         batches = self._batches(weights_N * ~held_MN)
-        optimiser = _Optimiser(network, self, max_updates)
+        optimizer = _Optimizer(network, self, max_updates)
         averaged = copy.deepcopy(network).to(self.device)
         average = _as_one_vector(averaged)
         recent: list[float] = []
-        setbacks = 0
+        worse_checks = 0
         for update in range(1, max_updates + 1):
             losses_MN, steps = losses(network, next(batches))
             loss = losses_MN.mean(1).sum()
-            optimiser.step(loss + config.sparsity * steps.entropy())
-            average.lerp_(optimiser.vector, min(1, 1 / (AVERAGED * max_updates)))
+            optimizer.step(loss + config.sparsity * steps.entropy())
+            average.lerp_(optimizer.vector, min(1, 1 / (AVERAGED * max_updates)))
             recent.append(loss.item() / config.n_estimators)
             if (max_updates - update) % math.ceil(max_updates / CHECKS):
                 continue
@@ -105,34 +148,32 @@ class Trainer:
             if not held_MN.any() and update < max_updates:
                 continue
             with torch.no_grad():
-                averaged.train()(*norm_rows)
+                averaged.train()(*norm_rows)  # measures the norms' statistics
                 if held_MN.any():
-                    total = (
-                        losses(averaged.eval(), checked_MN.to(self.device))[0] * shares_MN
-                    ).sum()
-                    history.validation_loss.append(float(total / shares_MN.sum()))
+                    losses_MN, _ = losses(averaged.eval(), checked_MN.to(self.device))
+                    mean = (losses_MN * checked_weights_MN).sum() / checked_weights_MN.sum()
+                    history.validation_loss.append(float(mean))
             past = history.validation_loss
-            setbacks = setbacks + 1 if past and past[-1] > TOLERANCE * min(past) else 0
-            if setbacks == 0:
-                kept = {name: value.clone() for name, value in averaged.state_dict().items()}
-                history.kept_update = update
-            elif setbacks == config.patience:
+            worse_checks = worse_checks + 1 if past and past[-1] > TOLERANCE * min(past) else 0
+            if worse_checks == 0:
+                kept, history.kept_update = copy.deepcopy(averaged.state_dict()), update
+            elif worse_checks == config.patience:
                 break
         averaged.load_state_dict(kept)
         return averaged.eval()
 
-    def _held_out(self, weights_N: Tensor, twins_N: Tensor) -> Tensor:
-        """[M, N] flags. Members take evenly spaced stretches of one shuffle."""
-        totals = twins_N.bincount(weights_N)
-        light = totals * MIN_DISTINCT_ROWS <= totals.sum()  # no member can spare a heavier row
+    def _held_out(self, weights_N: Tensor, duplicate_ids_N: Tensor) -> Tensor:
+        """Flag each member's held-out rows [M, N]: evenly spaced runs of one shuffled order."""
+        totals = duplicate_ids_N.bincount(weights_N)
+        light = totals * MIN_DISTINCT_ROWS <= totals.sum()  # heavier rows are never held out
         members, count = self.config.n_estimators, len(totals)
         size = self.config.validation_fraction * count if light.sum() >= MIN_DISTINCT_ROWS else 0
-        places = torch.randperm(count, generator=self.generator)
+        ranks = torch.randperm(count, generator=self.generator)
         starts_M1 = torch.arange(members)[:, None] * count // members
-        return (((places - starts_M1) % count < size) & light)[:, twins_N]
+        return (((ranks - starts_M1) % count < size) & light)[:, duplicate_ids_N]
 
     def _draw(self, weights_MN: Tensor, count: int) -> Tensor:
-        """[M, count] shuffled rows, each as often as its weight says, to within one."""
+        """Draw [M, count] rows by systematic sampling: in proportion to weight, to within one."""
         ends_MN = weights_MN.double().cumsum(1)
         slots_MN = torch.stack([torch.randperm(count, generator=self.generator) for _ in ends_MN])
         offset = torch.rand((), generator=self.generator)
@@ -145,10 +186,10 @@ class Trainer:
             yield from self._draw(weights_MN, epoch_rows).split(self.batch_size, 1)
 
 
-class _Optimiser:
+class _Optimizer:
     """AdamW with a warm-up and then linear decay. It skips updates that are not finite."""
 
-    def __init__(self, model: nn.Module, trainer: Trainer, n_updates: int) -> None:
+    def __init__(self, model: nn.Module, trainer: TabNetTrainer, n_updates: int) -> None:
         config, self.history = trainer.config, trainer.history
         self.parameters, self.vector = list(model.parameters()), _as_one_vector(model)
         self.adam = torch.optim.AdamW(
@@ -162,6 +203,7 @@ class _Optimiser:
         self.failures = 0
 
     def step(self, loss: Tensor) -> None:
+        """Make one update, unless the loss or its gradient is not finite."""
         self.adam.param_groups[0]["lr"] = next(self.rates)
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         self.vector.grad = torch.cat([gradient.flatten() for gradient in gradients])

@@ -2,10 +2,11 @@
 
 With that layout a linear layer is one batched product, a ghost batch is a contiguous stretch of
 memory, and a mask's sums run across all rows at once.
-Shape letters: M members, N rows, G groups of inputs (one mask value each), W any width.
 """
 
 import math
+from functools import partial
+from itertools import chain
 
 import torch
 from torch import Generator, Tensor, nn
@@ -16,7 +17,7 @@ from mini_tabpfn.tabnet.masks import POWER_OF, sparse_mask
 
 
 class Linear(nn.Module):
-    """It has no bias, since a norm follows nearly everywhere."""
+    """One linear layer per member. It has no bias, since a norm follows nearly everywhere."""
 
     def __init__(self, members: int, inputs: int, outputs: int, generator: Generator) -> None:
         super().__init__()
@@ -24,11 +25,12 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(weight)
 
     def forward(self, x_MWN: Tensor) -> Tensor:
+        """Return W x."""
         return torch.bmm(self.weight, x_MWN)
 
 
 class GhostNorm(nn.Module):
-    """Batch norm over each stretch of `ghost_rows` rows (None: all), in one call.
+    """Ghost batch norm: batch norm over each run of `ghost_rows` rows, or over all for None.
 
     It keeps no running averages. A pass in training mode without gradients measures the
     statistics of the rows it is given, and evaluation mode uses those.
@@ -53,6 +55,7 @@ class GhostNorm(nn.Module):
         self.register_buffer("variance_MW1", torch.ones(members, width, 1))
 
     def forward(self, x_MWN: Tensor) -> Tensor:
+        """Return gain * (x - mean) / sqrt(variance + epsilon) + bias."""
         gain: Tensor = self.gain
         bias: Tensor = self.bias
         if self.training and torch.is_grad_enabled():
@@ -60,11 +63,9 @@ class GhostNorm(nn.Module):
             ghosts = max(1, n_rows // (self.ghost_rows or n_rows))
             if ghosts > 1:
                 gain, bias = gain.repeat_interleave(ghosts), bias.repeat_interleave(ghosts)
-            # Group norm with one group per stretch. This form takes the sizes, so needs no views.
-            count, rows = gain.shape[0], n_rows // ghosts
-            return torch.native_group_norm(x_MWN, gain, bias, 1, count, rows, count, self.epsilon)[
-                0
-            ]
+            # Group norm with one group per ghost batch. This form takes sizes, and needs no views.
+            sizes = 1, len(gain), n_rows // ghosts, len(gain)
+            return torch.native_group_norm(x_MWN, gain, bias, *sizes, self.epsilon)[0]
         if self.training:
             self.mean_MW1 = x_MWN.mean(-1, keepdim=True)
             self.variance_MW1 = (x_MWN - self.mean_MW1).square_().mean(-1, keepdim=True)
@@ -85,17 +86,15 @@ class FeatureTransformers(nn.Module):
         def linears(sizes: list[int]) -> list[Linear]:
             return [Linear(members, size, 2 * width, generator) for size in sizes]
 
-        def block(linear: Linear) -> tuple[Linear, GhostNorm]:
-            return linear, GhostNorm(members, 2 * width, config.virtual_batch_size)
-
         shared = linears(sizes[: config.n_shared])
         stacks = [shared + linears(sizes[config.n_shared :]) for _ in range(steps)]
-        self.stacks = [[block(linear) for linear in stack] for stack in stacks]
-        self.layers = nn.ModuleList(
-            layer for stack in self.stacks for pair in stack for layer in pair
-        )
+        new_norm = partial(GhostNorm, members, 2 * width, config.virtual_batch_size)
+        self.stacks = [[(linear, new_norm()) for linear in stack] for stack in stacks]
+        # The same layers, where torch looks for weights.
+        self.layers = nn.ModuleList(layer for pair in chain(*self.stacks) for layer in pair)
 
     def forward(self, x_MWN: Tensor, step: int) -> Tensor:
+        """Run one step's blocks: h = GLU(norm(W x)), then h += GLU(norm(W h)) for each other."""
         (linear, norm), *others = self.stacks[step]
         hidden_MWN = glu(norm(linear(x_MWN)), 1)
         # The paper scales each residual sum by √½. A norm follows and undoes any scale, so it is
@@ -106,16 +105,17 @@ class FeatureTransformers(nn.Module):
 
 
 class AttentiveTransformer(nn.Module):
-    """Chooses one step's mask. It starts uniform, so that no column is dropped unseen."""
+    """Choose one step's mask. It starts uniform, so that no column is dropped before training."""
 
     def __init__(self, config: TabNetConfig, n_groups: int, generator: Generator) -> None:
         super().__init__()
         self.kind = config.mask
         self.linear = Linear(config.n_estimators, config.width, n_groups, generator)
         self.norm = GhostNorm(config.n_estimators, n_groups, config.virtual_batch_size, gain=0.0)
-        # Scaled so, a logit moves a uniform mask by the same factor for any kind and table.
+        # With this scale, a logit changes a uniform mask by a factor that does not depend on G.
         self.scale = 6 / n_groups ** (1 / POWER_OF[config.mask])
 
-    def forward(self, steering_MWN: Tensor, prior_MGN: Tensor) -> Tensor:
-        logits_MGN = self.norm(self.linear(steering_MWN)) * prior_MGN
+    def forward(self, attention_MWN: Tensor, prior_MGN: Tensor) -> Tensor:
+        """Return mask = entmax(scale * prior * norm(W a)), or the same with sparsemax."""
+        logits_MGN = self.norm(self.linear(attention_MWN)) * prior_MGN
         return sparse_mask(logits_MGN * self.scale, self.kind)

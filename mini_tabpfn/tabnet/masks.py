@@ -1,8 +1,10 @@
 """Sparsemax and 1.5-entmax without a sort.
 
-Both are `relu(z - threshold) ** power`, with power 1 or 2 and the threshold that makes the result
-sum to one. The p-norm of `relu(z - threshold)` is convex and nearly linear in the threshold, so
-Newton's method from below finds it in a few passes, for every row and member at once.
+Both are m = relu(z / p - t) ** p, with p = 1 or 2, and the threshold t at which m sums to one. The
+p-norm of relu(z / p - t) is convex and nearly linear in t. So Newton's method, started from below,
+finds t in a few passes, for every row and member at once.
+
+With s = m ** (1 - 1 / p) where m > 0, and s = 0 elsewhere, the Jacobian is diag(s) - s s' / sum(s).
 """
 
 from typing import Any
@@ -11,11 +13,11 @@ import torch
 from torch import Tensor
 
 POWER_OF = {"sparsemax": 1, "entmax": 2}
-TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-13}  # of the sum, before it is made exact
+TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-13}  # of the sum, before it is normalised
 
 
 def sparse_mask(logits_MGN: Tensor, kind: str) -> Tensor:
-    """Weights that sum to one along dimension 1, and are exactly zero for low logits."""
+    """Return weights that sum to one along dimension 1, and are exactly zero for low logits."""
     return _SparseMask.apply(logits_MGN, POWER_OF[kind])
 
 

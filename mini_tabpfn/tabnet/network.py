@@ -1,8 +1,4 @@
-"""TabNet's encoder, output head and decoder, for all members at once.
-
-Shape letters: M members, N rows, S steps, G groups (one mask value each), D inputs, W width,
-K outputs, P numbers, C nominal columns, E embedding size.
-"""
+"""TabNet's encoder, output head and decoder, for all members at once."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,17 +7,12 @@ import torch
 from torch import Generator, Tensor, nn
 
 from mini_tabpfn.tabnet.config import TabNetConfig
-from mini_tabpfn.tabnet.layers import (
-    AttentiveTransformer,
-    FeatureTransformers,
-    GhostNorm,
-    Linear,
-)
+from mini_tabpfn.tabnet.layers import AttentiveTransformer, FeatureTransformers, GhostNorm, Linear
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the network must know of a table."""
+    """What the network must know about a table."""
 
     number_groups: list[int]  # the group of each number
     code_groups: list[int]  # the group of each nominal column
@@ -30,11 +21,14 @@ class Layout:
 
     @property
     def n_groups(self) -> int:
+        """The number of mask values in each step."""
         return max(self.number_groups + self.code_groups) + 1
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RowTensors:
+    """A table's scaled numbers and embedding indices, from which batches are taken."""
+
     numbers_PN: Tensor
     codes_CN: Tensor
 
@@ -42,29 +36,32 @@ class Rows:
         return self.numbers_PN.shape[1]
 
     def take(self, index_MN: Tensor) -> tuple[Tensor, Tensor]:
-        """Each member's rows: numbers [M, P, N] and codes [M, C, N]."""
-        numbers, codes = (
-            part.expand(len(index_MN), -1, -1).gather(
-                2, index_MN[:, None].expand(-1, len(part), -1)
-            )
-            for part in (self.numbers_PN, self.codes_CN)
-        )
-        return numbers, codes
+        """Return each member's batch of rows: numbers [M, P, N] and codes [M, C, N]."""
+        numbers_PMN, codes_CMN = self.numbers_PN[:, index_MN], self.codes_CN[:, index_MN]
+        return numbers_PMN.transpose(0, 1).contiguous(), codes_CMN.transpose(0, 1).contiguous()
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
+    """What the decision steps computed."""
+
     decisions: list[Tensor]  # [M, W, N] per step
     masks: list[Tensor]  # [M, G, N] per step
 
     def entropy(self) -> Tensor:
-        """The members' mean mask entropy, summed."""
+        """Return -sum(m log m) over groups, averaged over steps and rows, summed over members."""
         masks_SMGN = torch.stack(self.masks)
         n_steps, _, _, n_rows = masks_SMGN.shape
         return (masks_SMGN * (masks_SMGN + 1e-10).log()).sum() / (-n_steps * n_rows)
 
 
 class TabNet(nn.Module):
+    """The encoder and the output head.
+
+    Each step masks the inputs, and splits the feature transformer's result in two: a decision, and
+    the input from which the next mask is computed. The output is linear in the sum of decisions.
+    """
+
     group_D: Tensor
 
     def __init__(self, config: TabNetConfig, layout: Layout, generator: Generator) -> None:
@@ -78,7 +75,7 @@ class TabNet(nn.Module):
         self.embeddings = nn.Parameter(0.1 * embeddings_MEL)
         # A rarely set column can be constant in a member's rows. A small epsilon would blow it up.
         self.input_norm = GhostNorm(members, len(layout.number_groups), None, epsilon=1.0)
-        # One more stack than steps: the first sees every column, and only steers the first mask.
+        # One more stack than steps: the first sees every column, and only feeds the first mask.
         self.features = FeatureTransformers(
             config, config.n_steps + 1, len(groups), 2 * width, generator
         )
@@ -89,13 +86,13 @@ class TabNet(nn.Module):
         self.head_bias = nn.Parameter(torch.zeros(members, layout.n_outputs, 1))
 
     def forward(self, numbers_MPN: Tensor, codes_MCN: Tensor) -> tuple[Tensor, Steps]:
-        """Outputs [M, K, N], and the steps that led to them."""
+        """Return the outputs [M, K, N], and the steps that led to them."""
         steps = self.encode(self.embed(numbers_MPN, codes_MCN))
         decision_MWN = sum(steps.decisions[1:], steps.decisions[0])
         return torch.baddbmm(self.head_bias, self.head, decision_MWN), steps
 
     def embed(self, numbers_MPN: Tensor, codes_MCN: Tensor) -> Tensor:
-        """The inputs [M, D, N]: normalised numbers, then embeddings."""
+        """Return the inputs [M, D, N]: normalised numbers, then embeddings."""
         members, n_columns, n_rows = codes_MCN.shape
         if self.layout.number_groups:
             numbers_MPN = self.input_norm(numbers_MPN)
@@ -106,42 +103,44 @@ class TabNet(nn.Module):
         return torch.cat([numbers_MPN, embedded], 1)
 
     def encode(self, x_MDN: Tensor, shown_MGN: Tensor | None = None) -> Steps:
-        """Run the decision steps. Pretraining hides the groups where `shown_MGN` is zero."""
+        """Run the decision steps. Pretraining hides the groups where `shown_MGN` is zero.
+
+        After each step, prior *= gamma - mask, which discourages the reuse of a column.
+        """
         prior_MGN = x_MDN.new_ones(()) if shown_MGN is None else shown_MGN
         if shown_MGN is not None:
             x_MDN = x_MDN * self.per_input(shown_MGN)
         steps = Steps([], [])
-        _, steering_MWN = self.features(x_MDN, 0).chunk(2, 1)
+        _, attention_MWN = self.features(x_MDN, 0).chunk(2, 1)
         for step, attend in enumerate(self.attention, 1):
-            mask_MGN = attend(steering_MWN, prior_MGN)
+            mask_MGN = attend(attention_MWN, prior_MGN)
             prior_MGN = prior_MGN * (self.config.gamma - mask_MGN)
             hidden_MWN = self.features(x_MDN * self.per_input(mask_MGN), step)
-            decision_MWN, steering_MWN = hidden_MWN.chunk(2, 1)
+            decision_MWN, attention_MWN = hidden_MWN.chunk(2, 1)
             steps.decisions.append(decision_MWN.relu())
             steps.masks.append(mask_MGN)
         return steps
 
     def per_input(self, values_MGN: Tensor) -> Tensor:
-        """[M, D, N]: each group's value, for every input of that group."""
+        """Repeat each group's value for every input of that group, as [M, D, N]."""
         if self.layout.number_groups == list(range(len(self.group_D))):
             return values_MGN
         return values_MGN.index_select(1, self.group_D)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plain data, so that a saved network holds no code and belongs to no device."""
+        """Return plain data, so that a saved network holds no code and belongs to no device."""
         weights = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
         return {"config": asdict(self.config), "layout": asdict(self.layout), "weights": weights}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        TabNet.__init__(
-            self, TabNetConfig(**state["config"]), Layout(**state["layout"]), Generator()
-        )
+        config, layout = TabNetConfig(**state["config"]), Layout(**state["layout"])
+        TabNet.__init__(self, config, layout, Generator())
         weights = {name: torch.tensor(value) for name, value in state["weights"].items()}
         self.to(weights["head"].dtype).eval().load_state_dict(weights)
 
 
 class Decoder(nn.Module):
-    """Rebuilds the inputs from the steps' decisions. Only pretraining uses it."""
+    """Reconstruct the inputs from the steps' decisions. Only pretraining uses it."""
 
     def __init__(self, config: TabNetConfig, n_inputs: int, generator: Generator) -> None:
         super().__init__()
@@ -150,5 +149,6 @@ class Decoder(nn.Module):
         self.output = Linear(config.n_estimators, width, n_inputs, generator)
 
     def forward(self, steps: Steps) -> Tensor:
+        """Return the reconstructed inputs [M, D, N]."""
         hidden = [self.features(decision, step) for step, decision in enumerate(steps.decisions)]
         return self.output(torch.stack(hidden).sum(0))

@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import ensemble, guide, partition
-from mini_tabpfn.estimators.views import RECIPES
+from mini_tabpfn.estimators.views import VIEW_SPECS
 from mini_tabpfn.models.ridge.network import RidgeNetwork
 from mini_tabpfn.training.checkpoint import load_network
 
@@ -30,7 +30,7 @@ Y = np.sin(2 * X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 1200
 def regressor():
     """With every kind of view, on rows that give each something to do."""
     x = np.column_stack([X[:150, :3], X[:150, 3].round()])
-    return MiniTabPFNRegressor(n_estimators=len(RECIPES) + 1).fit(x, np.exp(Y[:150]))
+    return MiniTabPFNRegressor(n_estimators=len(VIEW_SPECS) + 1).fit(x, np.exp(Y[:150]))
 
 
 @pytest.fixture
@@ -153,8 +153,8 @@ def test_a_run_folder_is_a_checkpoint(trained_run):
 
 def test_a_model_pickled_on_a_gpu_loads_without_one(regressor, monkeypatch):
     expected = regressor.predict(X[:5])
-    monkeypatch.setattr(regressor.ensemble_, "device", torch.device("cuda"))
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(regressor, "device", "cuda")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(regressor)).predict(X[:5]), expected)
 
 
