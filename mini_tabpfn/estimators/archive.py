@@ -65,12 +65,15 @@ def write_archive(path: Path, kind: str, state: State) -> None:
     """Write a state that `read_skops` will accept. A failure leaves an existing file as it was."""
     import skops.io
 
-    data = skops.io.dumps(state, compression=ZIP_DEFLATED, compresslevel=1)
-    if untrusted := set(skops.io.get_untrusted_types(data=data)) - set(TRUSTED):
+    try:
+        data = skops.io.dumps(state, compression=ZIP_DEFLATED, compresslevel=1)
+        if untrusted := set(skops.io.get_untrusted_types(data=data)) - set(TRUSTED):
+            raise TypeError(min(untrusted))
+    except (TypeError, RuntimeError) as error:
         raise UserError(
-            f"the estimator holds a {min(untrusted)}, which is not plain data; "
-            "use numbers and text for its labels and arguments, or pickle it"
-        )
+            f"the estimator holds more than plain data ({error}), such as labels or a network of "
+            "your own class; pickle it instead"
+        ) from error
     with ZipFile(buffer := io.BytesIO(data), "a") as archive:
         archive.writestr(HEADER, json.dumps({"format_version": FORMAT_VERSION, "kind": kind}))
     draft = path.parent / f"{path.name}.{os.getpid()}.part"

@@ -1,26 +1,29 @@
 """`save`, `load` and pickle. tests/released/ covers the files that version 0.1.0 stored."""
 
+import gzip
 import json
 import os
 import pickle
 import pickletools
+import tarfile
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
+from made_up import answers, features_and_target
+from networks import network_of
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from made_up import answers, features_and_target
 from mini_tabpfn import MiniTabPFNRegressor, TabNetClassifier, load, upgrade_pickle
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model
 from mini_tabpfn.models.ridge.network import RidgeNetwork
-from networks import network_of
 
 QUICK = {
     "tabnet": {"max_updates": 2, "n_estimators": 2},
@@ -74,7 +77,10 @@ def test_the_stored_attributes_are_those_of_format_2():
         shared = ["schema_", "n_features_in_", "feature_names_in_", "format_version"]
         state = model.__getstate__()
         collect("schema", state["schema_"])
-        collect(model._family, {key: state[key] for key in state.keys() - [*model.get_params(), *shared]})
+        collect(
+            model._family,
+            {key: state[key] for key in state.keys() - [*model.get_params(), *shared]},
+        )
     assert found == {
         "schema": "columns",
         "column": "high kind levels low name",
@@ -183,7 +189,20 @@ def test_upgrade_pickle_takes_todays_pickles_and_refuses_other_files(file):
         upgrade_pickle(file)
 
 
+def released_pickle(name):
+    with tarfile.open(Path(__file__).parents[1] / "released/fixtures/pickles.tar.xz") as archive:
+        return archive.extractfile(f"pickles/{name}.pkl").read()
+
+
 def test_an_old_pickle_names_the_upgrade_step():
-    """These bytes begin the `ensemble_` in a pickle of version 0.1.0."""
     with pytest.raises(UserError, match="upgrade_pickle"):
-        pickle.loads(b"\x80\x02cmini_tabpfn.estimators.ensemble\nEnsemble\n)\x81.")
+        pickle.loads(released_pickle("regressor"))
+
+
+def test_an_old_estimator_is_upgraded_inside_another_object_and_a_compressed_file(file):
+    old = released_pickle("regressor")
+    file.write_bytes(old)
+    expected = answers(upgrade_pickle(file))
+    file.write_bytes(gzip.compress(old[:-1] + pickle.TUPLE1 + pickle.STOP))
+    (nested,) = upgrade_pickle(file)
+    assert answers(nested) == expected
