@@ -1,1 +1,1 @@
-"""Synthetic tasks: the episode contract and the prior that draws them."""
+"""Tasks to learn from: the episode contract, the `TaskSource` protocol and the built-in prior."""

@@ -11,14 +11,22 @@ from mini_tabpfn.errors import UserError
 
 
 def derive(*parts: int | str) -> int:
-    """A 63-bit seed that is a pure function of its parts."""
+    """Hash the parts to a 63-bit seed, the same on every machine and in every process."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 
 
 @dataclass
 class Seeds:
-    """`task` fixes the mechanisms, `episode` their rows and `model` the initial weights."""
+    """The seeds of a run.
+
+    Parameters
+    ----------
+    run : int
+        Each of the other three is derived from this one, unless it is given.
+    task, episode, model : int, optional
+        They decide the tasks' mechanisms, the rows drawn from them, and the initial weights.
+    """
 
     run: int = 0
     task: int | None = None
@@ -32,6 +40,6 @@ class Seeds:
                 raise UserError(f"seed.{name}={seed} is out of range: use 0 to 2**63 - 1.")
 
     def of(self, part: Literal["task", "episode", "model"]) -> int:
-        """The part's own seed if it was set, or else the one that `run` derives."""
+        """Return the part's own seed if it was set, or else the one derived from `run`."""
         seed = getattr(self, part)
         return derive(self.run, part) if seed is None else seed

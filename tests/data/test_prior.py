@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from priors import make_prior, preset
 
 from mini_tabpfn.data.episode import collate
-from mini_tabpfn.data.scm.components import available, bind_axes
+from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES
+from mini_tabpfn.data.scm.components import bind_axes
 from mini_tabpfn.data.scm.draw import Draw
 from mini_tabpfn.data.scm.sampler import MAX_ROW_ATTEMPTS
 from mini_tabpfn.data.seeds import Seeds
@@ -102,14 +103,14 @@ def test_the_mechanism_reads_nothing_off_the_episode():
         seen = set()
         for row_seed in (1, 2):
             generators = map(np.random.default_rng, (task_id, row_seed))
-            draw = Draw(prior.config, axes, prior.shape("train", task_id), *generators)
+            draw = Draw(prior.config, axes, prior.size("train", task_id), *generators)
             table, y = draw.pick("link")(draw)
-            cells = np.vstack([table.shown_PN, y])
+            cells = np.vstack([table.observed_PN, y])
             seen.add((draw.calibration(cells).tobytes(), draw.rng.random()))
         assert len(seen) == 1
 
 
-@pytest.mark.parametrize("function", available("function"))
+@pytest.mark.parametrize("function", COMPONENT_NAMES["function"])
 def test_new_rows_of_a_task_follow_the_same_rule(function):
     """On a noiseless grid, equal rows of two episodes must have equal targets."""
     grid = {"root": "grid", "graph": "independent", "features": [2, 2], "noise_scale": [0, 0]}
@@ -166,7 +167,7 @@ def test_the_share_of_missing_cells_is_as_asked(rate, informative):
     assert np.mean(shares) == pytest.approx(rate, abs=0.015)
 
 
-def test_informative_gaps_say_something_about_the_target():
+def test_informative_missing_cells_say_something_about_the_target():
     def relation(informative):
         one = {"features": [1, 1], "context_rows": [400, 400], "target": "regression"}
         prior = make_prior(missing=[0.3, 0.3], informative_missing=informative, **one)
@@ -224,7 +225,7 @@ def test_a_context_with_one_target_value_gets_new_rows_and_is_kept_in_the_end():
     classes=st.sampled_from([3, 50]),
     nodes=st.sampled_from([None, [1, 1], [2, 30]]),
     noise=st.sampled_from([0, 0.1, 100]),
-    link=st.sampled_from(list(available("link"))),
+    link=st.sampled_from(COMPONENT_NAMES["link"]),
     task_id=st.integers(0, 2**70),
 )
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -247,7 +248,7 @@ def test_a_share_of_tasks_keeps_to_the_small_end_and_longer_contexts_get_more_qu
     large = {}
     for share in (0, 0.75, 1):
         prior = make_prior(small_share=share, **sizes)
-        shapes = [prior.shape("train", task_id) for task_id in range(0, 3200, 8)]
+        shapes = [prior.size("train", task_id) for task_id in range(0, 3200, 8)]
         large[share] = np.mean([shape.n_context > 160 for shape in shapes])
     assert large == pytest.approx({0: 0.4, 0.75: 0.1, 1: 0}, abs=0.02)
     assert max(shape.n_features for shape in shapes) <= 16

@@ -4,6 +4,7 @@ Each has a statistic of a whole task. Its median over the component's tasks must
 range, while a control without the component gives a median outside it, by a rank test.
 """
 
+from inspect import getmembers, isfunction
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -12,7 +13,8 @@ import pytest
 from priors import make_prior
 from scipy.stats import kurtosis, mannwhitneyu, skew
 
-from mini_tabpfn.data.scm.components import MODULES, available
+from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES
+from mini_tabpfn.data.scm.components import MODULES
 from mini_tabpfn.paths import CONFIGS
 
 # Independent Gaussian columns and a noiseless linear target, until a case changes them.
@@ -181,9 +183,9 @@ COLLINEAR = VECTOR | {"root": "factors", "root__count": [1, 1], "root__residual"
 def close_but_distinct(task):
     """The share of rows whose nearest neighbour is far closer in rank than the tenth, not equal."""
     ranks = task.x.argsort(0).argsort(0)
-    gaps = np.sort(np.abs(ranks[:, None] - ranks).sum(-1))
+    distances = np.sort(np.abs(ranks[:, None] - ranks).sum(-1))
     distinct = len(np.unique(task.x, axis=0)) / len(task.x)
-    return np.mean(gaps[:, 1] < 0.4 * gaps[:, 10]) - (1 - distinct)
+    return np.mean(distances[:, 1] < 0.4 * distances[:, 10]) - (1 - distinct)
 
 
 CASES = {
@@ -313,7 +315,13 @@ def test_component_does_what_its_name_says(component):
     assert mannwhitneyu(with_it, without).pvalue < 0.01
 
 
-def test_every_component_has_a_function_a_file_and_a_case():
-    functions = {f"{axis}/{name}" for axis in MODULES for name in available(axis)}
+def test_every_component_has_a_name_a_function_a_file_and_a_case():
+    names = [f"{axis}/{name}" for axis, listed in COMPONENT_NAMES.items() for name in listed]
+    functions = {
+        f"{axis}/{name}"
+        for axis, module in MODULES.items()
+        for name, function in getmembers(module, isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    }
     files = {f"{file.parent.name}/{file.stem}" for file in CONFIGS.glob("prior/*/*.yaml")}
-    assert functions == files == set(CASES)
+    assert sorted(names) == sorted(functions) == sorted(files) == sorted(CASES)

@@ -28,7 +28,7 @@ RECORD = Path(__file__).with_name("prior_digest.json")
 PRESETS = sorted(file.stem for file in CONFIGS.glob("prior/*.yaml"))
 COMPONENTS = sorted(f"{file.parent.name}/{file.stem}" for file in CONFIGS.glob("prior/*/*.yaml"))
 SPLITS = ("train", "validation", "heldout", "ood")
-TOLERANCE = 2e-4  # of a checksum, whose own size is about 1
+TOLERANCE = 5e-5  # a checksum is about 1, and other vector instructions move it by up to 1e-5
 MAX_MISSES_OF_CASE, MAX_MISSES_OF_ALL = 0.25, 0.01  # shares of the tasks
 
 

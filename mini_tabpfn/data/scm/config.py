@@ -1,15 +1,19 @@
 """The settings of a prior: ranges of plain numbers, and axes that mix named components.
 
-An axis maps a component's name to its `weight` and its own settings. There are no defaults here:
-configs/prior holds every number. This module loads without numpy, so that help stays instant.
+An axis maps a component's name to its `weight` and its own settings, as in
+`{"mlp": {"weight": 0.5, "units": [8, 8], "gain": [1, 2]}}`. There are no defaults here:
+configs/prior holds them. This module imports neither numpy nor torch, so the command line can show
+its help, and check every job of a sweep, before it loads them.
 """
 
-import math
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Self
 
 from yaml import safe_load
 
+from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES, FREELY_COMBINED
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
 
@@ -18,8 +22,10 @@ PRIOR_VERSION = 1  # raised whenever the same config and seeds would give other 
 Range = list[float]  # [low, high], both included
 Axis = dict[str, dict[str, Any]]
 
+# Upper bounds that refuse a typing mistake before it exhausts the memory.
+MAX_SETTING = 1_000
 MAX_FEATURES, MAX_ROWS, MAX_CLASSES, MAX_CELLS = 2_000, 100_000, 200, 20_000_000
-LIMITS = {
+LIMITS = {  # the lowest and the highest end of each range
     "features": (1, MAX_FEATURES),
     "context_rows": (2, MAX_ROWS),
     "query_rows": (1, MAX_ROWS),
@@ -33,7 +39,7 @@ LIMITS = {
     "missing": (0, 1),
 }
 LOG_UNIFORM = ("relevant", "node_noise", "noise_scale")
-CHANCES = (
+PROBABILITIES = (
     "small_share",
     "linear_edges",
     "label_flips_chance",
@@ -44,6 +50,8 @@ CHANCES = (
 
 @dataclass
 class PriorConfig:
+    """All that decides a prior's tasks, apart from the seeds. A bad value raises `UserError`."""
+
     name: str
 
     # A draw picks one component of each of these axes, in proportion to the weights.
@@ -59,83 +67,120 @@ class PriorConfig:
     features: list[int]
     context_rows: list[int]
     query_rows: list[int]  # a longer context gets more of them
-    small_share: float  # of the tasks, which keep to the small, cheap end of those three ranges
+    small_share: float  # share of tasks that keep to the small, cheap end of those three ranges
     classes: list[int]  # of a multiclass task
     nodes: list[int] | None  # vector-valued nodes; None gives every column a node of its own
-    hidden: Range  # values of the graph that no column shows, per column shown
+    hidden: Range  # unobserved values of the graph, per column
     relevant: Range  # share of the columns that the target reads; above 1 means all
     linear_edges: float  # chance that a feature node is linear, whatever `function` says
-    node_noise: Range  # of the feature nodes, beside a signal of variance 1
-    noise_scale: Range  # of the target, beside a signal of variance 1
+    node_noise: Range  # standard deviation of a feature node's noise; its signal's is 1
+    noise_scale: Range  # the same for the target
     label_flips: Range  # share of class labels replaced by another class
     label_flips_chance: float  # share of tasks that have flips
-    missing: Range  # share of cells that are gaps
-    missing_chance: float  # share of tasks that have gaps
-    informative_missing: float  # share of those whose gaps depend on the cell or the target
+    missing: Range  # share of cells that are missing
+    missing_chance: float  # share of tasks that have missing cells
+    informative_missing: float  # share of those where it depends on the cell or the target
 
     # These combine freely: a weight is the chance that a task has the component.
     columns: Axis = field(default_factory=dict)
     defect: Axis = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        from mini_tabpfn.data.scm.components import bind_axes  # needs numpy
-
-        for key, (least, most) in LIMITS.items():
+        for key, limits in LIMITS.items():
             if getattr(self, key) is not None:
-                check_range(f"prior.{key}", getattr(self, key), least, most)
+                check_range(f"prior.{key}", getattr(self, key), *limits)
         if (self.context_rows[1] + self.query_rows[1]) * self.features[1] > MAX_CELLS:
-            raise UserError(
-                f"a task may hold {MAX_CELLS:,} cells: lower prior.features or prior.context_rows."
-            )
+            remedy = "lower prior.features or prior.context_rows"
+            raise UserError(f"a task may hold {MAX_CELLS:,} cells: {remedy}.")
         for key in LOG_UNIFORM:
             low, high = getattr(self, key)
             if low == 0 < high:
                 raise UserError(f"prior.{key} is drawn log-uniformly: start its range above 0.")
-        for key in CHANCES:
-            check_number(f"prior.{key}", getattr(self, key), most=1)
-        bind_axes(self)
+        for key in PROBABILITIES:
+            check_number(f"prior.{key}", getattr(self, key), maximum=1)
+        for axis in COMPONENT_NAMES:
+            for name, entry in getattr(self, axis).items():
+                _check_entry(axis, name, entry)
+            if not self.drawn(axis) and axis not in FREELY_COMBINED:
+                raise UserError(f"prior/{axis} is empty: give a component a weight above 0.")
 
     def drawn(self, axis: str) -> set[str]:
-        """The components of an axis that a task can have."""
+        """Return the names of an axis's components whose weight is above 0."""
         return {name for name, entry in getattr(self, axis).items() if entry["weight"] > 0}
 
     def only(self, axis: str, *names: str) -> Self:
-        """A copy with just these components on an axis, as `prior/AXIS=[NAMES]` gives.
+        """Return a copy with just these components on an axis, as `prior/AXIS=[NAMES]` gives.
 
-        Components that this prior already has keep their settings.
+        Components that this prior already has keep their settings. Others take their YAML file's.
         """
-        from mini_tabpfn.data.scm.components import check_names
-
-        check_names(axis, names)
-        entries: Axis = {}
-        for name in names:
-            if name in self.drawn(axis):
-                entries[name] = getattr(self, axis)[name]
-            else:
-                entries |= safe_load((CONFIGS / "prior" / axis / f"{name}.yaml").read_text())
-        changes: dict[str, Any] = {axis: entries}
+        if axis not in COMPONENT_NAMES:
+            raise UserError(f"no prior axis is {axis!r}: choose from {', '.join(COMPONENT_NAMES)}.")
+        own, drawn = getattr(self, axis), self.drawn(axis)
+        entries = {name: own[name] if name in drawn else _yaml_entry(axis, name) for name in names}
+        changes: dict[str, Any] = {axis: deepcopy(entries)}
         return replace(self, **changes)
 
 
 def check_prior_version(version: int, source: object) -> None:
-    """The settings of a run mean other tasks under another version of the prior."""
+    """Refuse a run from another version of the prior, where its settings meant other tasks."""
     if version != PRIOR_VERSION:
         raise UserError(f"{source} was trained on another version of the prior; train it again")
 
 
-def _within(value: object, least: float, most: float) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value) and least <= value <= most
+def settings_of(axis: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of a component's entry that its function takes as keyword arguments."""
+    for_sampler = ("weight", "kind", "classes") if axis == "target" else ("weight",)
+    return {key: value for key, value in entry.items() if key not in for_sampler}
 
 
-def check_number(key: str, value: object, most: float) -> None:
-    if not _within(value, 0, most):
-        raise UserError(f"{key}={value} is out of range: give a number from 0 to {most:,}.")
+@cache
+def _yaml_entry(axis: str, name: str) -> dict[str, Any]:
+    """Read a component's default weight and settings from its file."""
+    if name not in (known := COMPONENT_NAMES[axis]):
+        raise UserError(f"prior/{axis} has no component {name!r}: choose from {', '.join(known)}.")
+    return safe_load((CONFIGS / "prior" / axis / f"{name}.yaml").read_text())[name]
 
 
-def check_range(key: str, value: Any, least: float, most: float) -> None:
+def _check_entry(axis: str, name: str, entry: dict[str, Any]) -> None:
+    """Check one component of a config. Its YAML file shows which settings it has."""
+    key, defaults = f"prior.{axis}.{name}", settings_of(axis, _yaml_entry(axis, name))
+    max_weight = 1 if axis in FREELY_COMBINED else MAX_SETTING
+    check_number(f"{key}.weight", entry.get("weight"), max_weight)
+    if axis == "target":
+        if (kind := entry.get("kind")) not in ("binary", "multiclass", "regression"):
+            raise UserError(f"{key}.kind={kind} is unknown: use binary, multiclass or regression.")
+        if "classes" in entry:
+            check_range(f"{key}.classes", entry["classes"], *LIMITS["classes"])
+    is_range = {setting: isinstance(value, list) for setting, value in defaults.items()}
+    check_settings(key, settings_of(axis, entry), is_range)
+
+
+def check_settings(key: str, settings: dict[str, Any], is_range: dict[str, bool]) -> None:
+    """Require exactly the settings that `is_range` names, each a range or a number as it says."""
+    for name in settings.keys() ^ is_range.keys():
+        fault = "missing" if name in is_range else "unknown"
+        raise UserError(f"{key}.{name} is {fault}: set {', '.join(['weight', *is_range])}.")
+    for name, value in settings.items():
+        if is_range[name]:
+            check_range(f"{key}.{name}", value, 0, MAX_SETTING)
+        else:
+            check_number(f"{key}.{name}", value, MAX_SETTING)
+
+
+def _within(value: object, minimum: float, maximum: float) -> bool:
+    return isinstance(value, int | float) and minimum <= value <= maximum  # NaN is never within
+
+
+def check_number(key: str, value: object, maximum: float) -> None:
+    """Require a number from 0 to `maximum`."""
+    if not _within(value, 0, maximum):
+        raise UserError(f"{key}={value} is out of range: give a number from 0 to {maximum:,}.")
+
+
+def check_range(key: str, value: Any, minimum: float, maximum: float) -> None:
+    """Require `[low, high]` with minimum <= low <= high <= maximum."""
     match value:
-        case [low, high] if _within(low, least, most) and _within(high, low, most):
+        case [low, high] if _within(low, minimum, maximum) and _within(high, low, maximum):
             return
-    raise UserError(
-        f"{key}={value} is a bad range: give [low,high] with {least} <= low <= high <= {most:,}."
-    )
+    rule = f"{minimum} <= low <= high <= {maximum:,}"
+    raise UserError(f"{key}={value} is a bad range: give [low,high] with {rule}.")

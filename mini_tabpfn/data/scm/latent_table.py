@@ -1,6 +1,6 @@
-"""Evaluate a structural causal model in topological order, and pick the columns that it shows.
+"""Evaluate a structural causal model in topological order, and pick the values that become columns.
 
-A node holds a vector, so that a wide table takes a few matrix products and its columns come in
+A node holds a vector, so that a wide table takes few matrix products and its columns come in
 related groups.
 """
 
@@ -10,13 +10,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mini_tabpfn.data.scm.axes.functions import linear
 from mini_tabpfn.data.scm.draw import Array, Draw
 
 
 @dataclass
 class LatentTable:
-    """A task's features while it is built. The first P latent values are behind its columns."""
+    """A task's features while it is built. The first P latent values underlie its columns.
+
+    Attributes
+    ----------
+    observed_PN
+        The cells as the model will see them, such as the code of a category.
+    effect_PN
+        What each cell means to a target that reads the column, such as that category's effect.
+    nominal_P, untransformed_P
+        Which columns hold level codes, and which no `columns` component has recoded yet.
+    relevant_L
+        Which latent values the target may read.
+    """
 
     parents: list[list[int]]  # per node; the last node is the target
     node_L: Array  # the node that each latent value belongs to
@@ -24,25 +35,30 @@ class LatentTable:
     n_features: int
 
     def __post_init__(self) -> None:
-        self.shown_PN = self.latent_LN[: self.n_features].copy()
-        self.effect_PN = self.shown_PN.copy()  # what a column means to a target that reads it
+        self.observed_PN = self.latent_LN[: self.n_features].copy()
+        self.effect_PN = self.observed_PN.copy()  # what a column means to a target that reads it
         self.nominal_P = np.zeros(self.n_features, bool)
-        self.unshaped_P = np.ones(self.n_features, bool)
+        self.untransformed_P = np.ones(self.n_features, bool)
         self.relevant_L = np.ones(len(self.node_L), bool)
 
 
 def mechanism(draw: Draw, x_DN: Array, width: int) -> Array:
-    """A random function of the inputs, with standardised outputs."""
+    """Apply a random function family and combiner to the inputs. Outputs are standardised."""
     family = draw.pick("function")
     return draw.pick("combiner")(draw, x_DN, lambda x: draw.standardize(family(draw, x, width)))
 
 
 def random_root(draw: Draw, width: int) -> Array:
+    """Draw the values of a node without parents, as [width, N]."""
     return draw.pick("root")(draw, width)
 
 
 def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> LatentTable:
-    """Draw a graph and the values of all its nodes but the target."""
+    """Draw a graph and the values of all its nodes but the target.
+
+    A node with parents is (f(parents) + s noise) / sqrt(1 + s^2), where f has variance 1 and s
+    comes from `node_noise`. The values of any other node come from `root`.
+    """
     config, n_features = draw.config, draw.shape.n_features
     n_latent = round(n_features * (1 + draw.uniform(*config.hidden)))
     n_nodes = n_latent if config.nodes is None else min(draw.count(*config.nodes), n_latent)
@@ -59,7 +75,7 @@ def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> La
         else:
             nodes.append(draw.standardize(root(draw, width)))
 
-    # The values of a node tend to be shown or hidden together, so whole nodes can go unseen.
+    # The values of a node tend to be observed or hidden together, so whole nodes can be hidden.
     node_L = np.arange(n_nodes).repeat(width)
     order_L = (draw.rng.random(len(node_L)) + draw.rng.random(n_nodes)[node_L]).argsort()
     draw.rng.shuffle(order_L[:n_features])
@@ -69,9 +85,10 @@ def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> La
 
 
 def _effect(draw: Draw, causes: list[Array], width: int) -> Array:
+    """Draw f(parents). Shuffling the inputs gives each the same chance to matter most."""
     x_DN = causes[0] if len(causes) == 1 else np.concatenate(causes)
     if len(x_DN) > 1:
         x_DN = x_DN[draw.rng.permutation(len(x_DN))]
     if draw.chance(draw.config.linear_edges):
-        return draw.standardize(linear(draw, x_DN, width))
+        return draw.standardize(draw.project(x_DN, width))
     return mechanism(draw, x_DN, width)

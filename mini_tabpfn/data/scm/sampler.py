@@ -1,8 +1,9 @@
 """The prior: a pure function from (config, seeds, split, task id) to a task and its rows.
 
-Eight consecutive ids share their rows and columns, and each half of them shares a kind of target,
-so that batches need no padding. Those shared settings follow evenly spread sequences rather than
-independent draws: a few dozen tasks already cover the ranges and match the target weights.
+Eight consecutive ids share their numbers of rows and columns, and each four of them share a kind of
+target, so that batches need no padding. Those shared settings are not drawn independently. They
+follow low-discrepancy sequences, u_k = (start + k sqrt(prime)) mod 1 for the k-th block of ids, so
+a few dozen tasks already cover the ranges and match the weights of the targets.
 """
 
 from collections.abc import Iterable
@@ -16,16 +17,19 @@ import torch
 from mini_tabpfn.data.episode import Batch, Episode, Split, TaskSpec, kind_of
 from mini_tabpfn.data.scm.components import bind_axes
 from mini_tabpfn.data.scm.config import PRIOR_VERSION, PriorConfig
-from mini_tabpfn.data.scm.draw import Array, Draw, Shape, whole_number
+from mini_tabpfn.data.scm.draw import Array, Draw, TaskShape, log_uniform_int
 from mini_tabpfn.data.scm.latent_table import LatentTable
 from mini_tabpfn.data.seeds import Seeds, derive
 from mini_tabpfn.data.source import batches
 from mini_tabpfn.errors import UserError
 
 TASKS_PER_SHAPE, TASKS_PER_TARGET = 8, 4
-SMALL_END = 0.6  # of a range, on its logarithmic scale
+SMALL_END = 0.6  # a small task keeps to this lower part of a range, on its logarithmic scale
+# Few tasks need even a second attempt, so a prior that reaches these limits is at fault.
 MAX_ATTEMPTS, MAX_ROW_ATTEMPTS = 200, 20
-# Steps of the sequences, in units of 2**-63: square roots of primes, which no fraction relates.
+MIN_SHARE_OF_CLASSES = 0.75  # with fewer classes in use, the task is not the one asked for
+# The sequences' steps, in units of 2**-63. Square roots of primes have irrational ratios, so the
+# five sequences are uncorrelated.
 STEPS = [isqrt(prime << 126) for prime in (2, 3, 7, 5, 13)]
 
 
@@ -42,7 +46,17 @@ class Task:
 
 
 class Prior:
-    """Draws tasks. It holds no state that changes, so threads can share it."""
+    """The built-in `TaskSource`, which draws tasks from random structural causal models.
+
+    It holds no state that changes, so threads can share it.
+
+    Parameters
+    ----------
+    config : PriorConfig
+        The ranges and the components to draw from.
+    seeds : Seeds
+        The task seed decides mechanisms and sizes, and the episode seed decides rows.
+    """
 
     def __init__(self, config: PriorConfig, seeds: Seeds) -> None:
         self.config, self.seeds = config, seeds
@@ -52,8 +66,8 @@ class Prior:
             for split in get_args(Split)
         }
 
-    def size(self, split: Split, task_id: int) -> Shape:
-        """The size and the kind of a task, without drawing it."""
+    def size(self, split: Split, task_id: int) -> TaskShape:
+        """Return the size of a task and its kind of target, without drawing it."""
         if split not in self._starts:
             raise UserError(f"split={split} is unknown: choose from {', '.join(self._starts)}.")
         blocks = [task_id // TASKS_PER_SHAPE] * 3 + [task_id // TASKS_PER_TARGET] * 2
@@ -65,17 +79,21 @@ class Prior:
             features, rows = SMALL_END * features, SMALL_END * rows
         name = self._axes["target"].at(target)
         entry = self.config.target[name]
-        many = whole_number(classes, *entry.get("classes", self.config.classes))
-        return Shape(
-            n_features=whole_number(features, *self.config.features),
-            n_context=whole_number(rows, *self.config.context_rows),
-            n_query=whole_number(rows, *self.config.query_rows),
-            n_classes={"regression": None, "binary": 2, "multiclass": many}[entry["kind"]],
+        n_classes = log_uniform_int(classes, *entry.get("classes", self.config.classes))
+        return TaskShape(
+            n_features=log_uniform_int(features, *self.config.features),
+            n_context=log_uniform_int(rows, *self.config.context_rows),
+            n_query=log_uniform_int(rows, *self.config.query_rows),
+            n_classes={"regression": None, "binary": 2, "multiclass": n_classes}[entry["kind"]],
             target=name,
         )
 
     def draw(self, split: Split, task_id: int, episode_index: int = 0) -> Task:
-        """One task. Another `episode_index` gives other rows of the same mechanism."""
+        """Draw one task, with its provenance. The parameters are `TaskSource.episode`'s.
+
+        The `link` component builds the table and its target. Defects, label flips and missing cells
+        follow. An attempt with a useless target is dropped, and `Task.rejections` says why.
+        """
         shape, task_seed = self.size(split, task_id), derive(self.seeds.of("task"), split, task_id)
         rejections: list[str] = []
         mechanism_attempt = 0
@@ -85,9 +103,9 @@ class Prior:
             draw = Draw(self.config, self._axes, shape, rng, row_rng)
             table, y_N = draw.pick("link")(draw)
             # Only calibration rows may reject a mechanism. An unlucky context gets new rows.
-            if fault := _fault(draw.calibration(y_N), shape.n_classes):
+            if reason := _rejection_reason(draw.calibration(y_N), shape.n_classes):
                 mechanism_attempt += 1
-                rejections.append(fault)
+                rejections.append(reason)
                 continue
             draw.apply_each("defect", table, y_N)
             y_N = _flip_labels(draw, y_N)
@@ -95,7 +113,9 @@ class Prior:
             context_y = y_N[draw.n_calibration : -shape.n_query]
             # In a forecast, a rare class may lie wholly in the future: new rows will not help.
             if context_y.min() < context_y.max() or attempt - mechanism_attempt == MAX_ROW_ATTEMPTS:
-                return _task(draw, table, y_N, split, task_id, task_seed, rejections)
+                episode = _episode(draw, table, y_N, task_seed)
+                spec, nodes = _spec(draw, split, task_id), table.node_L[: shape.n_features].tolist()
+                return Task(episode, spec, table.parents, nodes, draw.drawn, rejections)
             rejections.append("one target value in the context")
         raise UserError(
             f"prior {self.config.name} gave {MAX_ATTEMPTS} unusable tasks in a row "
@@ -103,33 +123,32 @@ class Prior:
         )
 
     def batches(self, split: Split, task_ids: Iterable[int], episode_index: int = 0) -> list[Batch]:
-        """The tasks in order, with each stretch of one shape collated."""
+        """Collate one episode of each task, as `data.source.batches` does for any source."""
         return batches(self, split, task_ids, episode_index)
 
     def episode(self, split: Split, task_id: int, episode_index: int = 0) -> Episode:
-        """The rows of one task, without their provenance."""
+        """Return the rows of one task, without their provenance."""
         return self.draw(split, task_id, episode_index).episode
 
     def describe(self) -> dict[str, Any]:
-        """The prior's config and version."""
+        """Return the prior's config and version."""
         return {"settings": asdict(self.config), "version": PRIOR_VERSION}
 
-    shape = size  # until `mtp sample` calls `size`
 
-
-def _fault(y_N: Array, n_classes: int | None) -> str | None:
-    """Why a mechanism with these calibration targets is of no use."""
+def _rejection_reason(y_N: Array, n_classes: int | None) -> str | None:
+    """Say why a mechanism with these calibration targets is of no use, or return None."""
     y_N = np.sort(y_N)
     if y_N[1] == y_N[-2]:
         return "nearly constant target"
-    if n_classes and np.count_nonzero(y_N[1:] != y_N[:-1]) + 1 < 0.75 * n_classes:
+    if n_classes and np.count_nonzero(y_N[1:] != y_N[:-1]) + 1 < MIN_SHARE_OF_CLASSES * n_classes:
         return "too many empty classes"
     return None
 
 
 def _flip_labels(draw: Draw, y_N: Array) -> Array:
-    n_classes = draw.shape.n_classes
-    if n_classes is None:
+    """Move some labels to another class, chosen uniformly. Targets get their final dtype here."""
+    n_classes = draw.n_classes
+    if not n_classes:
         return y_N.astype(np.float32)
     y_N = y_N.astype(np.int64)
     rate = draw.uniform(*draw.config.label_flips) * draw.chance(draw.config.label_flips_chance)
@@ -140,7 +159,11 @@ def _flip_labels(draw: Draw, y_N: Array) -> Array:
 
 
 def _remove_cells(draw: Draw, table: LatentTable, y_N: Array) -> None:
-    """Gaps gather in some columns. Informative ones follow the cell's own value or the target."""
+    """Set cells to NaN, at a rate that differs between columns and has the drawn mean.
+
+    Informative missingness turns a column's rate r into r + min(r, 1 - r) tanh(b z), with b
+    standard normal. Here z is the cell's own value in 70% of columns, and the target in the rest.
+    """
     rate = draw.uniform(*draw.config.missing) * draw.chance(draw.config.missing_chance)
     if rate == 0:
         return
@@ -153,35 +176,32 @@ def _remove_cells(draw: Draw, table: LatentTable, y_N: Array) -> None:
         driver_PN = np.where(draw.between(0, 1, size, 1) < 0.7, table.effect_PN, target_N)
         tilt_PN = np.tanh(draw.normal(size, 1) * driver_PN)
         rate_PN = rate_PN + np.minimum(rate_PN, 1 - rate_PN) * tilt_PN
-    # Gaps that share their random numbers fall in the same rows, as a skipped form's do.
-    table.shown_PN[draw.uniform_rows(1 if draw.chance(0.25) else size) < rate_PN] = np.nan
+    # With one random number for all its cells, a row loses them together, as on a skipped form.
+    table.observed_PN[draw.uniform_rows(1 if draw.chance(0.25) else size) < rate_PN] = np.nan
 
 
-def _task(
-    draw: Draw,
-    table: LatentTable,
-    y_N: Array,
-    split: Split,
-    task_id: int,
-    task_seed: int,
-    rejections: list[str],
-) -> Task:
-    shape, last = draw.shape, dict(draw.drawn)  # the target's function is the last one drawn
+def _episode(draw: Draw, table: LatentTable, y_N: Array, task_seed: int) -> Episode:
+    """Drop the calibration rows, and cut the rest into context and query."""
+    shape = draw.shape
     context, query = slice(draw.n_calibration, -shape.n_query), slice(-shape.n_query, None)
-    episode = Episode(
-        x_context=torch.from_numpy(table.shown_PN[:, context].T.copy()),
+    return Episode(
+        x_context=torch.from_numpy(table.observed_PN[:, context].T.copy()),
         y_context=torch.from_numpy(y_N[context].copy()),
-        x_query=torch.from_numpy(table.shown_PN[:, query].T.copy()),
+        x_query=torch.from_numpy(table.observed_PN[:, query].T.copy()),
         y_query=torch.from_numpy(y_N[query].copy()),
         task_kind=kind_of(shape.n_classes),
         task_seed=task_seed,
         n_classes=shape.n_classes,
         nominal=torch.from_numpy(table.nominal_P),
     )
+
+
+def _spec(draw: Draw, split: Split, task_id: int) -> TaskSpec:
+    shape, last = draw.shape, dict(draw.drawn)  # the target's function is the last one drawn
     caused_by_class = last["link"] == "cause" and shape.n_classes
-    spec = TaskSpec(
+    return TaskSpec(
         task_id=task_id,
-        kind=episode.task_kind,
+        kind=kind_of(shape.n_classes),
         n_features=shape.n_features,
         n_classes=shape.n_classes,
         n_context=shape.n_context,
@@ -192,5 +212,3 @@ def _task(
         noise_scale=draw.noise_scale,
         prior_split=split,
     )
-    column_nodes = table.node_L[: shape.n_features].tolist()
-    return Task(episode, spec, table.parents, column_nodes, draw.drawn, rejections)

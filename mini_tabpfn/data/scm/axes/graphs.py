@@ -1,5 +1,7 @@
 """The `graph` axis: each node's parents, in topological order. The last node is the target."""
 
+import math
+
 import numpy as np
 
 from mini_tabpfn.data.scm.config import Range
@@ -37,17 +39,17 @@ def independent(draw: Draw, n_nodes: int) -> Parents:
 def hubs(draw: Draw, n_nodes: int) -> Parents:
     """Preferential attachment: a node with many children attracts more."""
     parents: Parents = [[]]
-    tickets = [0]  # one per node, and two more per child
+    urn = [0]  # holds each node once, and twice more for each of its children
     for node in range(1, n_nodes):
-        chosen = {tickets[ticket] for ticket in draw.indices(len(tickets), draw.count(1, 2))}
+        chosen = {urn[index] for index in draw.indices(len(urn), draw.count(1, 2))}
         parents.append(sorted(chosen))
-        tickets += [node, *parents[-1], *parents[-1]]
+        urn += [node, *parents[-1], *parents[-1]]
     return parents
 
 
 def layered(draw: Draw, n_nodes: int, *, layers: Range) -> Parents:
     """Layers as in a neural network: a node reads the whole layer before its own."""
-    size = -(-(n_nodes - 1) // draw.count(*layers))
+    size = math.ceil((n_nodes - 1) / draw.count(*layers))
     starts = [node // size * size for node in range(n_nodes - 1)]
     features = [list(range(max(0, start - size), start)) for start in starts]
     return [*features, list(range(starts[-1], n_nodes - 1))]

@@ -12,7 +12,7 @@ def normal(draw: Draw, width: int) -> Array:
 
 
 def uniform(draw: Draw, width: int) -> Array:
-    """Independent and flat between two bounds."""
+    """Independent uniform values."""
     return draw.uniform_rows(width)
 
 
@@ -20,12 +20,12 @@ def clusters(draw: Draw, width: int, *, count: Range, spread: Range) -> Array:
     """Groups of unequal size. Some variables are nearly constant within a group."""
     n_groups = draw.count(*count) + 1
     group_N = draw.category_rows(np.sqrt(draw.importance(n_groups)))
-    spread_W1 = draw.log_uniform(*spread) * np.exp(0.7 * draw.normal(width, 1))
-    return draw.normal(width, n_groups)[:, group_N] + spread_W1 * draw.normal_rows(width)
+    std_W1 = draw.log_uniform(*spread) * np.exp(0.7 * draw.normal(width, 1))
+    return draw.normal(width, n_groups)[:, group_N] + std_W1 * draw.normal_rows(width)
 
 
 def factors(draw: Draw, width: int, *, count: Range, residual: Range) -> Array:
-    """Strongly collinear measurements of a few common factors, such as overall size."""
+    """Collinear measurements of a few common factors, x = loadings factors + residual noise."""
     n_factors = draw.count(*count)
     loading_WH = draw.normal(width, n_factors) * draw.importance(n_factors)
     loading_WH[:, 0] += draw.uniform(0, 2)
@@ -40,6 +40,6 @@ def grid(draw: Draw, width: int, *, levels: Range) -> Array:
 
 
 def bursts(draw: Draw, width: int) -> Array:
-    """Positive, skewed amounts that rise together with a row's level of activity."""
+    """Log-normal amounts, exp(a s + b z), which rise together with a row's activity s."""
     activity_1N = draw.uniform(0.2, 0.8) * draw.normal_rows(1)
     return np.exp(activity_1N + draw.between(0.2, 0.8, width, 1) * draw.normal_rows(width))
