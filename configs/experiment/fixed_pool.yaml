@@ -1,6 +1,6 @@
 # @package _global_
-# How many tasks does it take before a network stops recalling tasks and starts learning them?
-# Twelve rows say little about a wave, so knowing the task in advance is worth much here.
+# With how many training tasks does a network stop memorising them and learn from its context?
+# Twelve rows say little about a sinusoid, so a network gains much by memorising the tasks.
 defaults:
   - override /model: plain
   - override /prior: linear_chain

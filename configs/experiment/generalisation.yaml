@@ -1,5 +1,5 @@
 # @package _global_
-# Where do train, held-out and OOD loss part? Once on 8 tasks, and once on ever new ones.
+# When do training, held-out and OOD loss diverge? One run has 8 tasks, the other ever new ones.
 defaults:
   - override /model: plain
   - override /prior: linear_chain

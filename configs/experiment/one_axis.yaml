@@ -1,5 +1,5 @@
 # @package _global_
-# Both networks on the narrowest prior, for `mtp eval-ood run=sweep ood=axes` to push outwards.
+# Both networks on the narrowest prior, which `mtp eval-ood run=sweep ood=axes` then shifts.
 defaults:
   - override /prior: linear_chain
 

@@ -1,5 +1,5 @@
 # @package _global_
-# What does training on one family of functions buy on the others?
+# How well does training on one family of functions transfer to the others?
 defaults:
   - override /prior: linear_chain
   - override /prior/graph: independent # the target reads every column

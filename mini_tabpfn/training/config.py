@@ -12,6 +12,8 @@ from mini_tabpfn.models.config import ModelConfig
 
 @dataclass
 class TrainConfig:
+    """The `train.*` keys, which docs/training.md describes. A bad value raises `UserError`."""
+
     steps: int = 800
     minutes: float | None = None
     """A time budget, which replaces `steps` with the number of steps that fit."""
@@ -28,9 +30,9 @@ class TrainConfig:
     optimizer: str = "muon"
     learning_rate: float = 3e-3
     adam_share: float = 0.3
-    """Of that rate, for what AdamW takes in a Muon run: mostly read-outs, which move fast."""
+    """The share of that rate for the weights that AdamW takes in a Muon run."""
     momentum: float = 0.92
-    """Muon's. AdamW, which also takes the vectors and thin matrices of a Muon run, has `betas`."""
+    """Muon's momentum. AdamW, which takes the vectors and thin matrices, has `betas`."""
     betas: list[float] = field(default_factory=lambda: [0.9, 0.98])
     weight_decay: float = 0.02
     clip: float = 1.0
@@ -44,24 +46,24 @@ class TrainConfig:
     monitor_tasks: int = 16
     """Tasks for the out-of-distribution and calibration curves; 0 leaves those out."""
     real_data: str | None = None
-    """`sklearn` or a folder of real tables to score at every validation. It picks nothing."""
+    """`sklearn` or a folder of real tables to score at every validation. It is only logged."""
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "shard_size", "validate_every", "validation_tasks")
         limits = ("shard_work", "task_pool", "minutes", "clip")
         for name in (*counts, *limits, "learning_rate", "adam_share"):
             value = getattr(self, name)
-            self.require(name, value is None or 0 < value < math.inf, "a number above 0")
+            self._require(name, value is None or 0 < value < math.inf, "a number above 0")
         for name in ("warmup_steps", "monitor_tasks", "weight_decay"):
-            self.require(name, 0 <= getattr(self, name) < math.inf, "0 or more")
+            self._require(name, 0 <= getattr(self, name) < math.inf, "0 or more")
         for name in ("momentum", "decay_share"):
-            self.require(name, 0 <= getattr(self, name) < 1, "a number from 0 to below 1")
+            self._require(name, 0 <= getattr(self, name) < 1, "a number from 0 to below 1")
         two_betas = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
-        self.require("betas", two_betas, "two numbers from 0 to below 1")
-        self.require("optimizer", self.optimizer in ("muon", "adamw"), "muon or adamw")
-        self.require("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16")
+        self._require("betas", two_betas, "two numbers from 0 to below 1")
+        self._require("optimizer", self.optimizer in ("muon", "adamw"), "muon or adamw")
+        self._require("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16")
 
-    def require(self, name: str, holds: bool, choice: str) -> None:
+    def _require(self, name: str, holds: bool, choice: str) -> None:
         if not holds:
             raise UserError(f"train.{name} is {getattr(self, name)!r}; choose {choice}")
 
@@ -78,7 +80,7 @@ class Recipe:
 
 @dataclass(kw_only=True)
 class Machine:
-    """Where a recipe runs. On a CPU, `threads` and `workers` do not change one bit of it."""
+    """Where a recipe runs. On a CPU, `threads` and `workers` do not change the weights at all."""
 
     device: str = "auto"
     threads: int | None = None
@@ -93,7 +95,11 @@ class Machine:
 
 
 def available_cores() -> int:
-    """This process's share: joblib and torchrun set OMP_NUM_THREADS, and SLURM the affinity."""
+    """Return the number of cores that this process may use.
+
+    joblib and torchrun give a process its share through OMP_NUM_THREADS, and SLURM through the
+    CPU affinity.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     share = os.environ.get("OMP_NUM_THREADS", "")
     return (int(share) if share.isdigit() else cores) or 1

@@ -8,7 +8,10 @@ from mini_tabpfn.errors import UserError
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` takes CUDA where there is one. Under torchrun, each rank takes a GPU of its own."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device, and refuse one that is not there.
+
+    `auto` takes CUDA where there is one. Under torchrun, each rank takes a GPU of its own.
+    """
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and "LOCAL_RANK" in os.environ:

@@ -1,8 +1,8 @@
 """The gradient of one step, from the threads of one process or from the ranks of torchrun.
 
 The network is many small operations, which gain little from being split over cores. So each core
-gets a thread of its own with whole tasks, and their gradients are added in a fixed order: the
-bits do not depend on the number of threads.
+gets a thread of its own with whole tasks. Their gradients are added in a fixed order, so the
+rounding does not depend on the number of threads.
 """
 
 import math
@@ -20,22 +20,22 @@ from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.training.losses import objective, task_losses
 from mini_tabpfn.training.tasks import Shard
-from mini_tabpfn.training.threads import thread_pool  # noqa: F401
 
 
 class Objective(nn.Module):
-    """The objective and the reported loss, each summed over the tasks of some batches."""
+    """A model with its losses, as one module that DistributedDataParallel can wrap."""
 
     def __init__(self, network: InContextModel, device: torch.device, precision: str) -> None:
         super().__init__()
         self.network, self.device, self.mixed = network, device, precision == "bfloat16"
 
     def forward(self, batches: Sequence[Batch]) -> Tensor:
+        """Return [objective, reported loss], each summed over the tasks of the batches."""
         # Tied to a weight, so that a rank with no usable task still joins the backward pass.
         zeros = (next(self.parameters()).sum() * 0).expand(2)
-        return sum((self._sums(batch.to(self.device)) for batch in batches), zeros)
+        return sum((self._compute(batch.to(self.device)) for batch in batches), zeros)
 
-    def _sums(self, batch: Batch) -> Tensor:
+    def _compute(self, batch: Batch) -> Tensor:
         try:
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
                 prediction = self.network.predict(batch)
@@ -46,58 +46,66 @@ class Objective(nn.Module):
 
 
 @dataclass(frozen=True)
-class Sums:
-    """Over the tasks of a step."""
+class GradientAndLoss:
+    """The objective's gradient and the reported loss, each summed over some tasks."""
 
-    gradient: Tensor
+    gradient: Tensor  # flat, in the order of `Optimizer.parameters`
     loss: float
 
     @classmethod
     def of(cls, gradients: Sequence[Tensor], total: Tensor, loss: Tensor) -> Self:
-        """An objective that is not finite spoils the loss, so that one check covers both."""
+        """Flatten the gradients. The loss becomes NaN if the objective, `total`, is not finite.
+
+        One check of the loss then covers both.
+        """
         return cls(nn.utils.parameters_to_vector(gradients), (loss + 0 * total).item())
 
 
 class Threads:
-    """One process. Every shard is a job for the thread pool."""
+    """Computes a step's gradient in one process, with every shard as a job of the thread pool."""
 
     def __init__(self, objective: Objective, parameters: list[Tensor], pool: ThreadPoolExecutor):
         self.objective, self.parameters, self.pool = objective, parameters, pool
 
-    def start(self, shards: list[Shard]) -> Callable[[], Sums]:
+    def start(self, shards: list[Shard]) -> Callable[[], GradientAndLoss]:
         """Queue the work, and return the function that waits for it."""
-        jobs = [self.pool.submit(self._sums, shard) for shard in shards]
+        jobs = [self.pool.submit(self._compute, shard) for shard in shards]
 
-        def wait() -> Sums:
+        def wait() -> GradientAndLoss:
             parts = [job.result() for job in jobs]
             gradient = torch.stack([part.gradient for part in parts]).sum(0)
-            return Sums(gradient, sum(part.loss for part in parts))
+            return GradientAndLoss(gradient, sum(part.loss for part in parts))
 
         return wait
 
-    def _sums(self, shard: Shard) -> Sums:
+    def _compute(self, shard: Shard) -> GradientAndLoss:
         total, loss = self.objective(shard)
         gradients = torch.autograd.grad(total, self.parameters, materialize_grads=True)
-        return Sums.of(gradients, total, loss)
+        return GradientAndLoss.of(gradients, total, loss)
 
 
 class Ranks:
-    """One of torchrun's processes. DistributedDataParallel averages the gradients."""
+    """Computes a step's gradient together with the other processes of torchrun."""
 
     def __init__(self, objective: Objective, parameters: list[Tensor]) -> None:
         # A step that holds no regression task leaves the weights for regression unused.
         self.objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         self.parameters = parameters
 
-    def start(self, shards: list[Shard]) -> Callable[[], Sums]:
+    def start(self, shards: list[Shard]) -> Callable[[], GradientAndLoss]:
+        """Do the work at once, and return a function that gives the result, as `Threads` does.
+
+        DistributedDataParallel averages over the ranks, so scaling by their number gives the sum.
+        """
         self.objective.zero_grad()
         total, loss = self.objective([batch for shard in shards for batch in shard])
         (total * distributed.get_world_size()).backward()
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        return lambda: Sums.of(gradients, total, loss)
+        return lambda: GradientAndLoss.of(gradients, total, loss)
 
 
 def sum_over_ranks(values: list[float], device: torch.device) -> list[float]:
+    """Add up each value over torchrun's processes. A lone process gets its own values back."""
     if not distributed.is_initialized():
         return values
     sums = torch.tensor(values, dtype=torch.float64, device=device)
@@ -106,11 +114,13 @@ def sum_over_ranks(values: list[float], device: torch.device) -> list[float]:
 
 
 def rank_and_count() -> tuple[int, int]:
+    """Return this process's rank and the number of ranks, which is (0, 1) outside torchrun."""
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
+    """Connect torchrun's processes for the length of the block, if there are several."""
     if rank_and_count()[1] == 1:
         yield
         return

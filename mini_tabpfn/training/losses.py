@@ -1,4 +1,7 @@
-"""Losses on query targets, one for each task. This is the only place where they meet the model."""
+"""Losses of predictions on query rows. No other part of training reads the query labels.
+
+Shape letters: B episodes, Q query rows.
+"""
 
 import torch
 from torch import Tensor
@@ -6,9 +9,21 @@ from torch import Tensor
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.models.predictions import ClassPrediction, Prediction
 
+# Hand-set constants of the objective, which docs/model.md explains. The floors bound the weight of
+# a task that is already solved, and the factor balances regression tasks against classification.
+ENTROPY_FLOOR, SQUARED_ERROR_FLOOR, REGRESSION_WEIGHT = 0.2, 1e-3, 0.4
+
 
 def task_losses(prediction: Prediction, batch: Batch) -> Tensor:
-    """The mean negative log-likelihood of the labels, or of the standardised targets: [B]."""
+    """Return each task's negative log-likelihood (NLL), the mean of -log p(y) over its queries.
+
+    A regression target is standardised first, so that tasks of any scale can be averaged.
+
+    Returns
+    -------
+    Tensor
+        One loss for each episode of the batch, as [B].
+    """
     y_BQ = _real_targets(batch)
     if isinstance(prediction, ClassPrediction):
         return -_task_means(prediction.log_prob(y_BQ), batch)
@@ -16,21 +31,27 @@ def task_losses(prediction: Prediction, batch: Batch) -> Tensor:
 
 
 def objective(prediction: Prediction, batch: Batch) -> Tensor:
-    """What pretraining minimises: [B]. It values a relative gain alike on easy and hard tasks."""
+    """Return what pretraining minimises for each task, as [B].
+
+    Classification: NLL / (H + ENTROPY_FLOOR), where H is the mean entropy of the predictions.
+    Regression: REGRESSION_WEIGHT (NLL + log(MSE + SQUARED_ERROR_FLOOR)), on standardised targets.
+    Both make halving the error of an easy task count about as much as halving that of a hard one.
+    """
     losses_B = task_losses(prediction, batch)
     if isinstance(prediction, ClassPrediction):
         # The weight never looks at the labels, so the loss stays a proper score.
         entropy_BQ = torch.special.entr(prediction.probabilities.detach()).sum(-1)
-        return losses_B / (_task_means(entropy_BQ, batch) + 0.2)
-    errors_BQ = prediction.standardize(_real_targets(batch)) - prediction.standardize(
-        prediction.mean
-    )
-    return 0.4 * losses_B + 0.4 * (_task_means(errors_BQ.square(), batch) + 1e-3).log()
+        return losses_B / (_task_means(entropy_BQ, batch) + ENTROPY_FLOOR)
+    y_BQ = prediction.standardize(_real_targets(batch))
+    mse_B = _task_means((y_BQ - prediction.standardize(prediction.mean)).square(), batch)
+    return REGRESSION_WEIGHT * losses_B + REGRESSION_WEIGHT * (mse_B + SQUARED_ERROR_FLOOR).log()
 
 
 def _real_targets(batch: Batch) -> Tensor:
+    """Return the query targets, with 0 in place of whatever padded rows hold."""
     return torch.where(batch.query_mask, batch.y_query, 0)
 
 
 def _task_means(values_BQ: Tensor, batch: Batch) -> Tensor:
+    """Average over each episode's query rows, without the padded ones."""
     return torch.where(batch.query_mask, values_BQ, 0).sum(1) / batch.query_mask.sum(1)

@@ -18,7 +18,18 @@ AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
 
 def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyRecipe, Checkpoint]:
-    """The run's own recipe, with those `train` keys changed that were `typed` this time."""
+    """Return the recipe with which a run goes on, and its last checkpoint.
+
+    Parameters
+    ----------
+    config : Recipe
+        The settings of this command.
+    run : Path
+        The folder or the checkpoint file of the run to resume.
+    typed : sequence of str
+        The keys that the user gave this time, such as "train.steps". Those under `train` replace
+        the run's own. One that would change the model, the prior or a seed is refused.
+    """
     file = find_checkpoint(run, "last.pt")
     checkpoint = load_checkpoint(file)
     if checkpoint.optimizer is None or checkpoint.progress is None:

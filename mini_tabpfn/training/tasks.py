@@ -1,4 +1,8 @@
-"""The tasks of each step. They depend on their place in the run, never on who draws them."""
+"""The tasks of each training step.
+
+A run's tasks are numbered 0, 1, 2, ..., and each step takes the next `batch_size` of them. A task
+depends only on that index, never on the thread, worker or rank that draws it.
+"""
 
 import itertools
 import signal
@@ -12,46 +16,51 @@ from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.training.config import TrainConfig
 
-Shard = list[Batch]
-SOLVE_COLUMNS = 10  # the work that does not grow with the columns equals about this many
+Shard = list[Batch]  # the tasks that one thread takes at a time
+SOLVE_COLUMNS = 10  # the part of a task's work that is fixed costs about as much as 10 columns
 
 
 @dataclass
 class TrainingTasks(Dataset[list[Shard]]):
+    """One rank's share of the training tasks, looked up by the index of a step's first task."""
+
     source: TaskSource
     config: TrainConfig
     rank: int = 0
     ranks: int = 1
 
     def __getitem__(self, start: int) -> list[Shard]:
-        """This rank's part of the step whose first task has this place in the run."""
-        first, end = (
-            start + rank * self.config.batch_size // self.ranks
-            for rank in (self.rank, self.rank + 1)
-        )
+        """Draw this rank's shards of the step that starts at this index."""
+        first = start + self.rank * self.config.batch_size // self.ranks
+        end = start + (self.rank + 1) * self.config.batch_size // self.ranks
         shards = in_shards(range(first, end), self.config.shard_size)
-        kept = ([place for place in shard if self._fits(place, start)] for shard in shards)
-        return [self._draw(places) for places in kept if places]
+        kept = ([index for index in shard if self._fits(index, start)] for shard in shards)
+        return [self._draw(indices) for indices in kept if indices]
 
-    def _fits(self, place: int, start: int) -> bool:
-        """Judged by the task's turn in the whole step, so that ranks do not change the answer."""
-        turn = (place - start) % self.config.shard_size
-        if turn == 0 or self.config.shard_work is None or self.config.task_pool:
+    def _fits(self, index: int, start: int) -> bool:
+        """Say whether a task stays in its shard, under the limit of `shard_work`.
+
+        The k-th task of a shard stays if k tasks of its size would fit, and the first always stays.
+        Slots are counted over the whole step, so the number of ranks does not change the answer.
+        """
+        slot = (index - start) % self.config.shard_size
+        if slot == 0 or self.config.shard_work is None or self.config.task_pool:
             return True
-        shape = self.source.size("train", place)
-        work = shape.n_context**2 * (shape.n_features + SOLVE_COLUMNS)
-        return (turn + 1) * work <= self.config.shard_work
+        size = self.source.size("train", index)
+        work = size.n_context**2 * (size.n_features + SOLVE_COLUMNS)
+        return (slot + 1) * work <= self.config.shard_work
 
-    def _draw(self, places: list[int]) -> Shard:
-        pool = self.config.task_pool or places[-1] + 1
+    def _draw(self, indices: list[int]) -> Shard:
+        """Draw tasks. With a pool of n, index i means episode i // n of task i % n."""
+        pool = self.config.task_pool or indices[-1] + 1
         return [
             batch
-            for visit, group in itertools.groupby(places, lambda place: place // pool)
-            for batch in batches(self.source, "train", [place % pool for place in group], visit)
+            for visit, group in itertools.groupby(indices, lambda index: index // pool)
+            for batch in batches(self.source, "train", [index % pool for index in group], visit)
         ]
 
     def steps(self, start: int, workers: int) -> Iterator[list[Shard]]:
-        """Every step from here on. Worker processes keep a few steps ahead of a GPU."""
+        """Yield every step from this index on. Worker processes keep a few steps ahead of a GPU."""
         starts = itertools.count(start, self.config.batch_size)
         if not workers:
             return map(self.__getitem__, starts)
@@ -68,6 +77,7 @@ class TrainingTasks(Dataset[list[Shard]]):
 
 
 def in_shards(task_ids: range, size: int) -> list[range]:
+    """Cut a range into consecutive parts of this size. The last may be shorter."""
     return [task_ids[start : start + size] for start in range(0, len(task_ids), size)]
 
 

@@ -1,7 +1,8 @@
-"""The training loop.
+"""The training loop, for any `InContextModel` on any `TaskSource`.
 
-Tasks are a function of their place in the run and the network has no dropout, so the weights, the
-optimiser and `Progress` are the whole state: a resumed run ends on the bits of an unbroken one.
+Tasks are a function of their index in the run, and the built-in networks use no random numbers. So
+the weights, the optimiser and `Progress` are the whole state: a resumed run ends with exactly the
+weights of one that was never interrupted.
 """
 
 import math
@@ -16,10 +17,8 @@ from typing import Any
 
 import torch
 
-from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.training import gradients, schedule
 from mini_tabpfn.training.checkpoint import Checkpoint
@@ -29,20 +28,23 @@ from mini_tabpfn.training.optimizer import Optimizer
 from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
 from mini_tabpfn.training.threads import thread_pool
 
+# Scores the model at every validation. Its results are logged, and have no effect on the run.
 Monitor = Callable[[InContextModel], dict[str, float]]
 
-MAX_SKIPPED_IN_A_ROW = 10
-SAVE_EVERY_SECONDS = 60
-MAX_WORKERS = 8
+MAX_SKIPPED_IN_A_ROW = 10  # one bad task can spoil a step, but this many mean bad weights
+SAVE_EVERY_SECONDS = 60  # the most that a killed run loses
+MAX_WORKERS = 8  # by default; each is a process with its own copy of torch in memory
 
 
 @dataclass
 class Progress:
+    """The counters and the history of a run, which every checkpoint stores."""
+
     steps: int | None  # None until a run with a time budget has fixed its length
     step: int = 0
     seconds: float = 0.0
     start_up_seconds: float = 0.0  # up to the end of the first step, which is slow
-    next_task: int = 0  # its place in the run; those that a shard skipped count too
+    next_task: int = 0  # its index in the run; tasks that a shard skipped count too
     tasks_seen: int = 0
     cells_seen: int = 0
     skipped_steps: int = 0
@@ -54,12 +56,33 @@ class Progress:
 
     @property
     def pace(self) -> float:
-        """Seconds a step, validation included. Known from step 2 on."""
+        """The seconds that a step takes, validation included. It is known from step 2 on."""
         return (self.seconds - self.start_up_seconds) / (self.step - 1)
 
 
 class Trainer:
-    """Only a trainer with a `folder` validates and saves: under torchrun, that is rank 0's."""
+    """Pretrains a model on the tasks of a source.
+
+    Parameters
+    ----------
+    recipe : Recipe
+        `recipe.train` steers the run. Checkpoints also record `recipe.model` and `recipe.seed`.
+    machine : Machine
+        The device, threads and workers to use.
+    resume : Checkpoint, optional
+        A checkpoint whose weights, optimiser state and progress the run goes on from.
+    folder : Path, optional
+        Where `best.pt` and `last.pt` go. A trainer without a folder neither validates nor saves,
+        which suits the ranks above 0 under torchrun.
+    monitors : sequence of Monitor
+        Further scores for each row of the history.
+    source_commit : str, optional
+        The commit of the code, for the checkpoints.
+    model : InContextModel
+        The model, which is trained in place.
+    source : TaskSource
+        Its `train` split gives the steps' tasks, and its `validation` split picks `best.pt`.
+    """
 
     def __init__(
         self,
@@ -70,14 +93,9 @@ class Trainer:
         monitors: Sequence[Monitor] = (),
         source_commit: str | None = None,
         *,
-        model: InContextModel | None = None,
-        source: TaskSource | None = None,
+        model: InContextModel,
+        source: TaskSource,
     ) -> None:
-        """Callers pass `model` and `source`; the defaults go once `mtp train` does so.
-
-        `model=resume.network() if resume else build_network(recipe.model, recipe.seed.of("model"))`
-        and `source=Prior(recipe.prior, recipe.seed)` give the recipe's own.
-        """
         self.recipe, self.config, self.monitors = recipe, recipe.train, monitors
         self.folder, self.source_commit = folder, source_commit
         self.rank, ranks = gradients.rank_and_count()
@@ -89,12 +107,10 @@ class Trainer:
         default_workers = 0 if on_cpu else min(max(cores - 1, 1), MAX_WORKERS)
         self.workers = default_workers if machine.workers is None else machine.workers
 
-        self.source = source or Prior(recipe.prior, recipe.seed)
-        self.tasks = TrainingTasks(self.source, self.config, self.rank, ranks)
-        network = model or (
-            resume.network() if resume else build_network(recipe.model, recipe.seed.of("model"))
-        )
-        self.network = network.train().to(self.device)
+        self.source, self.tasks = source, TrainingTasks(source, self.config, self.rank, ranks)
+        if resume:
+            model.load_state_dict(resume.weights)
+        self.network = model.train().to(self.device)
         self.objective = gradients.Objective(self.network, self.device, self.config.precision)
         self.optimizer = Optimizer(self.network.parameters(), self.config)
         self.progress = Progress(steps=None)
@@ -103,11 +119,26 @@ class Trainer:
             self.progress = Progress(**resume.progress)
         if self.config.minutes is None:
             self.progress.steps = self.config.steps
-        self.validation: list[Shard] = []
+        self.validation: list[Shard] = []  # drawn at the first validation
         self.drawing_seconds = self.validation_seconds = 0.0
 
     def run(self, on_step: Callable[[Progress], None], started: float) -> None:
-        """Train to the end. A time budget counts from `started`, on the monotonic clock."""
+        """Train to the end.
+
+        Parameters
+        ----------
+        on_step : callable
+            Receives the progress before the first step and after every step.
+        started : float
+            The `time.monotonic()` from which a time budget counts.
+
+        Raises
+        ------
+        KeyboardInterrupt
+            After Ctrl-C or SIGTERM, once the step has ended and is saved.
+        FloatingPointError
+            If too many steps in a row have no finite loss and gradient.
+        """
         self.zero_time = started - self.progress.seconds
         stream = self.tasks.steps(self.progress.next_task, self.workers)
         with (
@@ -116,7 +147,7 @@ class Trainer:
             deferred_signals() as signals,
         ):
             parameters = self.optimizer.parameters
-            team = (
+            backend = (
                 gradients.Threads(self.objective, parameters, pool)
                 if self.tasks.ranks == 1
                 else gradients.Ranks(self.objective, parameters)
@@ -124,25 +155,25 @@ class Trainer:
             progress = self.progress
             if self.folder:
                 if not progress.history:
-                    self.validate(pool)
-                self.save("last.pt")
+                    self._validate(pool)
+                self._save("last.pt")
             on_step(progress)
 
-            upcoming = pool.submit(self.draw, stream)
+            upcoming = pool.submit(self._draw, stream)
             while progress.steps is None or progress.step < progress.steps:
                 shards = upcoming.result()
-                wait = team.start(shards)
+                wait = backend.start(shards)
                 # Queued last, so the thread that finishes first draws while the others finish.
-                upcoming = pool.submit(self.draw, stream)
-                interrupted = self.finish_step(wait(), shards, bool(signals))
+                upcoming = pool.submit(self._draw, stream)
+                interrupted = self._finish_step(wait(), shards, bool(signals))
                 diverged = progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
                 last = progress.step == progress.steps
                 if self.folder:
                     if due := last or progress.step % self.config.validate_every == 0:
-                        self.validate(pool)
+                        self._validate(pool)
                     stale = progress.seconds > self.saved_at + SAVE_EVERY_SECONDS
                     if due or stale or interrupted or diverged:
-                        self.save("last.pt")
+                        self._save("last.pt")
                 on_step(progress)
                 if diverged:
                     raise FloatingPointError(
@@ -152,24 +183,27 @@ class Trainer:
                 if interrupted and not last:
                     raise KeyboardInterrupt
 
-    def draw(self, stream: Iterator[list[Shard]]) -> list[Shard]:
+    def _draw(self, stream: Iterator[list[Shard]]) -> list[Shard]:
         started = time.thread_time()
         shards = next(stream)
         self.drawing_seconds += time.thread_time() - started
         return shards
 
-    def finish_step(self, sums: gradients.Sums, shards: list[Shard], signalled: bool) -> bool:
-        """Update the weights and the counts, alike on all ranks. True if any rank has to stop."""
+    def _finish_step(
+        self, sums: gradients.GradientAndLoss, shards: list[Shard], signalled: bool
+    ) -> bool:
+        """Update the weights and the counters. Return True if any rank was told to stop."""
         config, progress = self.config, self.progress
-        batches = [batch for shard in shards for batch in shard]
-        own_tasks = sum(len(batch.x_query) for batch in batches)
-        own_cells = sum(batch.x_context.numel() + batch.x_query.numel() for batch in batches)
+        own = [batch for shard in shards for batch in shard]
+        own_tasks = sum(len(batch.x_query) for batch in own)
+        own_cells = sum(batch.x_context.numel() + batch.x_query.numel() for batch in own)
         clock = time.monotonic() - self.zero_time if self.rank == 0 else 0.0
         loss, tasks, cells, progress.seconds, signals = gradients.sum_over_ranks(
             [sums.loss, own_tasks, own_cells, clock, signalled], self.device
         )
         norm = sums.gradient.norm().item() / tasks
         if math.isfinite(loss) and math.isfinite(norm):
+            # Average over the tasks, and clip that mean gradient's norm.
             scale = config.clip / max(norm, config.clip) / tasks
             rate = schedule.learning_rate(config, progress.step, progress.steps)
             self.optimizer.step(sums.gradient * scale, rate)
@@ -189,15 +223,15 @@ class Trainer:
             progress.steps = schedule.fix_steps(config, progress.step, progress.step + steps_left)
         return signals > 0
 
-    def validate(self, pool: ThreadPoolExecutor) -> None:
-        """Add a row to the history. The monitors are only written down; they choose nothing."""
+    def _validate(self, pool: ThreadPoolExecutor) -> None:
+        """Add a row to the history, and save `best.pt` if the validation loss is the lowest yet."""
         config, progress, started = self.config, self.progress, time.monotonic()
         if not self.validation:
             shards = in_shards(range(config.validation_tasks), config.shard_size)
             self.validation = [batches(self.source, "validation", shard) for shard in shards]
-        watching = [pool.submit(self.watch, monitor) for monitor in self.monitors]
-        loss = sum(pool.map(self.summed_loss, self.validation)) / config.validation_tasks
-        watched = {name: float(value) for job in watching for name, value in job.result().items()}
+        jobs = [pool.submit(self._run_monitor, monitor) for monitor in self.monitors]
+        loss = sum(pool.map(self._summed_loss, self.validation)) / config.validation_tasks
+        scores = {name: float(value) for job in jobs for name, value in job.result().items()}
 
         self.validation_seconds += time.monotonic() - started
         progress.seconds = time.monotonic() - self.zero_time
@@ -210,42 +244,42 @@ class Trainer:
             "train_loss": mean(progress.losses),
             "validation_loss": loss,
         }
-        progress.history.append(row | watched)
+        progress.history.append(row | scores)
         progress.losses = []
         if loss < progress.best_loss or progress.step == 0:
             progress.best_step = progress.step
             progress.best_loss = loss if math.isfinite(loss) else math.inf
-            self.save("best.pt")
+            self._save("best.pt")
 
     @torch.no_grad()
-    def summed_loss(self, shard: Shard) -> float:
+    def _summed_loss(self, shard: Shard) -> float:
         _, loss = self.objective(shard)
         return loss.item()
 
     @torch.no_grad()
-    def watch(self, monitor: Monitor) -> dict[str, float]:
+    def _run_monitor(self, monitor: Monitor) -> dict[str, float]:
         try:
             return monitor(self.network)
         except torch.linalg.LinAlgError:
             return {}
 
     def config_as_run(self) -> TrainConfig:
-        """With the number of steps that a time budget came to."""
+        """Return the `train` settings, with the number of steps that a time budget came to."""
         return replace(self.config, steps=self.progress.steps or self.config.steps)
 
-    def save(self, name: str) -> None:
+    def _save(self, name: str) -> None:
         assert self.folder is not None
-        self.saved_at = self.progress.seconds
+        self.saved_at, source = self.progress.seconds, self.source.describe()
         Checkpoint(
             weights={key: value.cpu() for key, value in self.network.state_dict().items()},
             step=self.progress.step,
             config={
                 "model": asdict(self.recipe.model),
-                "prior": self.source.describe()["settings"],
+                "prior": source["settings"],
                 "seed": asdict(self.recipe.seed),
                 "train": asdict(self.config_as_run()),
             },
-            prior_version=self.source.describe()["version"],
+            prior_version=source["version"],
             source_commit=self.source_commit,
             torch_version=str(torch.__version__),
             device=str(self.device),
@@ -255,6 +289,7 @@ class Trainer:
 
 
 def mean(values: Sequence[float]) -> float:
+    """Return the mean, or NaN if there are no values."""
     return sum(values) / len(values) if values else math.nan
 
 

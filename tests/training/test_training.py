@@ -205,8 +205,8 @@ def test_a_task_pool_is_visited_in_turn_with_new_rows(trained_run):
     tasks = TrainingTasks(prior, TrainConfig(task_pool=3))
     drawn = [x for seen in (0, 8) for shard in tasks[seen] for b in shard for x in b.x_context]
     assert len({x.numpy().tobytes() for x in drawn}) == 16
-    for place, x in enumerate(drawn):
-        assert torch.equal(x, prior.draw("train", place % 3, place // 3).episode.x_context)
+    for index, x in enumerate(drawn):
+        assert torch.equal(x, prior.draw("train", index % 3, index // 3).episode.x_context)
 
 
 def test_ranks_share_out_the_tasks_of_a_step(trained_run):
