@@ -38,7 +38,9 @@ def tasks_of(case):
         prior, count = make_prior(case), 120 if case == "default" else 16
         return [prior.draw(SPLITS[i % 4], 9 * i, episode_index=i % 3) for i in range(count)]
     axis, name = case.split("/")
-    prior = make_prior("default", **{axis: name, f"{axis}__weight": 1.0})
+    # Several nonlinear nodes, so that a component shows in the cells and not only in the labels.
+    changes = {axis: name, f"{axis}__weight": 1.0, "nodes": [3, 6], "linear_edges": 0.0}
+    prior = make_prior("default", **changes)
     first = int.from_bytes(hashlib.sha256(case.encode()).digest()[:2])  # other tasks in each case
     tasks = [prior.draw("train", first + 9 * i) for i in range(8)]
     assert sum((axis, name) in task.components for task in tasks) >= 4
