@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -241,7 +242,7 @@ class Trainer:
             "tasks_seen": progress.tasks_seen,
             "learning_rate": schedule.learning_rate(config, progress.step, progress.steps),
             "skipped_steps": progress.skipped_steps,
-            "train_loss": mean(progress.losses),
+            "train_loss": fmean(progress.losses or [math.nan]),
             "validation_loss": loss,
         }
         progress.history.append(row | scores)
@@ -286,11 +287,6 @@ class Trainer:
             optimizer=self.optimizer.state_dict(),
             progress=asdict(self.progress),
         ).save(self.folder / name)
-
-
-def mean(values: Sequence[float]) -> float:
-    """Return the mean, or NaN if there are no values."""
-    return sum(values) / len(values) if values else math.nan
 
 
 @contextmanager

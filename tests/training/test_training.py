@@ -38,7 +38,7 @@ QUICK = (*TINY, "train.steps=6", "train.validate_every=2")
 def no_plots():
     """Plots take longer than these runs do; the shared run and the sweep test make real ones."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mini_tabpfn.reporting.train.write_training_report", lambda folder: None)
+        patch.setattr("mini_tabpfn.cli.commands.train.write_training_report", lambda folder: None)
         yield
 
 
@@ -110,6 +110,7 @@ def test_another_seed_gives_other_bits(mtp, unbroken):
 def test_a_terminal_shows_loss_validation_and_time_left(mtp, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich._console", None)  # the shared console has already seen no terminal
     last_bar = mtp("train", *QUICK, "train.steps=2").out.rpartition("step 2  loss")[2]
     assert "validation" in last_bar and "━" in last_bar and "0:00:00 left" in last_bar
 
