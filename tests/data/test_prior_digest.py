@@ -29,7 +29,7 @@ PRESETS = sorted(file.stem for file in CONFIGS.glob("prior/*.yaml"))
 COMPONENTS = sorted(f"{file.parent.name}/{file.stem}" for file in CONFIGS.glob("prior/*/*.yaml"))
 SPLITS = ("train", "validation", "heldout", "ood")
 TOLERANCE = 5e-5  # a checksum is about 1, and other vector instructions move it by up to 1e-5
-MAX_MISSES_OF_CASE, MAX_MISSES_OF_ALL = 0.25, 0.01  # shares of the tasks
+MAX_MISSES_OF_CASE, MAX_MISSES_OF_ALL = 0.25, 0.015  # shares of the tasks; 0.004 miss without AVX
 
 
 def tasks_of(case):
