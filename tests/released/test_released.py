@@ -145,7 +145,11 @@ def test_a_saved_model_predicts_as_before_through_load(model):
 @pytest.mark.parametrize("file", PICKLES)
 def test_an_upgraded_pickle_predicts_as_before(file, tmp_path):
     path, expected = Path(file).resolve(), released(file)
-    with contextlib.chdir(tmp_path):  # a pickle holds its weights, and needs no run folder
+    # The seed of `random_state=None` is lost. This fixture's members all see every column, so its
+    # predictions do not depend on the seed.
+    unseeded = expected["arguments"].get("random_state", 0) is None
+    warns = pytest.warns(UserWarning, match="seed") if unseeded else contextlib.nullcontext()
+    with warns, contextlib.chdir(tmp_path):  # a pickle holds its weights, and needs no run folder
         estimator = mini_tabpfn.upgrade_pickle(path)
         estimator.save("upgraded")
         copies = [mini_tabpfn.load("upgraded"), pickle.loads(pickle.dumps(estimator))]
