@@ -24,7 +24,7 @@ from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.hydra_internals import launcher_context
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder
-from mini_tabpfn.run_folders.selection import latest_sweep_with
+from mini_tabpfn.run_folders.selection import latest_sweep
 from mini_tabpfn.training.config import available_cores
 
 
@@ -71,7 +71,10 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
         for number, words in enumerate(grid)
     ]
     if finish:
-        jobs = unfinished_jobs(jobs, latest_sweep_with(signature, jobs[0].config.runs_dir))
+        runs_dir = jobs[0].config.runs_dir
+        if not (earlier := latest_sweep(runs_dir, composer.command, signature)):
+            raise UserError(f"{runs_dir} has no such sweep; start it without --finish")
+        jobs = unfinished_jobs(jobs, earlier)
     if jobs:
         print(f"Sweep {jobs[0].sweep_id}: {len(jobs)} of {len(grid)} jobs to run")
         run_sweep(composer, composed, jobs)

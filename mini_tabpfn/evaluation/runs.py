@@ -95,23 +95,15 @@ def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
 
 def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
     recipes = [recipe_of(checkpoint.config) for checkpoint in checkpoints.values()]
-    priors, models = (
-        map(label_of, differing_settings([{part: recipe[part]} for recipe in recipes]))
-        for part in ("prior", "model")
-    )
-    return [
-        EvaluatedRun(
-            run=run,
-            checkpoint=checkpoint,
-            network=checkpoint.network(),
-            settings=settings,
-            prior_label=prior or checkpoint.prior.name,
-            untrained_label=f"untrained {model}".strip(),
-        )
-        for (run, checkpoint), settings, prior, model in zip(
-            checkpoints.items(), differing_settings(recipes), priors, models, strict=True
-        )
-    ]
+    settings = differing_settings(recipes)
+    priors = differing_settings([{"prior": recipe["prior"]} for recipe in recipes])
+    models = differing_settings([{"model": recipe["model"]} for recipe in recipes])
+    runs = []
+    for i, (run, checkpoint) in enumerate(checkpoints.items()):
+        prior = label_of(priors[i]) or checkpoint.prior.name
+        start = f"untrained {label_of(models[i])}".strip()
+        runs.append(EvaluatedRun(run, checkpoint, checkpoint.network(), settings[i], prior, start))
+    return runs
 
 
 def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd.DataFrame]]:

@@ -8,12 +8,7 @@ import pandas as pd
 
 from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.scores import LEVELS
-from mini_tabpfn.evaluation.synthetic.summaries import (
-    baseline_names,
-    group_by,
-    mean_score,
-    paired_difference,
-)
+from mini_tabpfn.evaluation.synthetic.summaries import group_by, mean_score, paired_difference
 from mini_tabpfn.reporting import score_tables
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
@@ -52,6 +47,7 @@ def _add_pools(
         "New rows of the training tasks": {r: r.pool_label for r in runs.values() if r.pool},
         "Unseen tasks": {r: r.prior_label for r in runs.values()},
     }
+    baselines = score_tables.baseline_names(unseen)
     # Pools differ in difficulty. A run without a pool shows how much, so it is the reference.
     reference = next((label for label, run in runs.items() if not run.pool), "untrained")
     with report.plot("pool", size=(max(6, 1.5 * len(runs)), 3.6)) as (axes,):
@@ -60,7 +56,7 @@ def _add_pools(
             for run, name in names.items():
                 models = group_by(scores[name], "model")
                 models |= {"trained": models[run.label], "untrained": models[run.untrained_label]}
-                shown = dict.fromkeys(["trained", reference, "untrained", *baseline_names(unseen)])
+                shown = dict.fromkeys(["trained", reference, "untrained", *baselines])
                 table.append({"run": run.label} | {m: mean_score(models[m]) for m in shown})
                 excesses.append(paired_difference(models["trained"], models[reference]))
             report.table(pd.DataFrame(table), f"{title}: loss", show=True)

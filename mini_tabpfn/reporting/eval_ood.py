@@ -10,13 +10,7 @@ from matplotlib.axes import Axes
 
 from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.shifts import Shift, changed_axes, ood_label
-from mini_tabpfn.evaluation.synthetic.summaries import (
-    baseline_names,
-    group_by,
-    loss_table,
-    mean_score,
-    ood_gap,
-)
+from mini_tabpfn.evaluation.synthetic.summaries import group_by, loss_table, mean_score, ood_gap
 from mini_tabpfn.reporting import score_tables
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY, legend_panel
@@ -61,7 +55,9 @@ def _shift_table(run: EvaluatedRun, shifts: Sequence[Shift], scores: pd.DataFram
         rows[shift.name] = (shift.name, changes, ood_label(shift.prior, prior), loss, gap)
     table = pd.DataFrame(rows.values(), list(rows), ["shift", "changes", "OOD", "loss", "gap"])
     losses = scores.pivot_table("loss", "tasks", "model").round(3)
-    return table.assign(untrained=losses[run.untrained_label]).join(losses[baseline_names(scores)])
+    return table.assign(untrained=losses[run.untrained_label]).join(
+        losses[score_tables.baseline_names(scores)]
+    )
 
 
 def _draw_ood_gaps(axes: Axes, tables: dict[str, pd.DataFrame]) -> None:
@@ -94,7 +90,7 @@ def _add_axis_sweeps(
     report.heading("One axis at a time")
     with report.plot("axes", len(sweeps) + 1, columns=4, size=(3.4, 2.8)) as (*panels, legend):
         for axes, (key, sweep) in zip(panels, sweeps.items(), strict=True):
-            _draw_axis_sweep(axes, loss_table(sweep).dropna().T, labels)
+            _draw_axis_sweep(axes, loss_table(sweep).T, labels)
             axes.set(xlabel=key, ylabel="loss")
         legend_panel(legend, panels[0])
     for key, sweep in sweeps.items():

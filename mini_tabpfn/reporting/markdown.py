@@ -59,16 +59,12 @@ class Report:
         if show:
             show_table(frame, title)
 
-    def image(self, name: str) -> Path:
-        """Add NAME.png, and return where to save it."""
-        self.blocks.append(f"![{name}]({name}.png)")
-        return self.folder / f"{name}.png"
-
     def plot(
         self, name: str, count: int = 1, columns: int = 3, size: tuple[float, float] = (4.2, 3.2)
     ) -> AbstractContextManager[list[Axes]]:
         """Add NAME.png, drawn in the block: `with report.plot("loss") as (axes,): ...`."""
-        return panels(self.image(name), count, columns, size)
+        self.blocks.append(f"![{name}]({name}.png)")
+        return panels(self.folder / f"{name}.png", count, columns, size)
 
     def save(self) -> Path:
         """Write report.md, and return its path."""

@@ -55,11 +55,8 @@ def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]
 
 def write_episode_tables(folder: Path, episode: Episode) -> None:
     """Write context.csv and query.csv for `mtp predict`. Levels and classes become text."""
-    parts = {
-        "context": (episode.x_context, episode.y_context),
-        "query": (episode.x_query, episode.y_query),
-    }
-    for part, (x, y) in parts.items():
+    for part in ("context", "query"):
+        x, y = getattr(episode, f"x_{part}"), getattr(episode, f"y_{part}")
         frame = pd.DataFrame(x.numpy()).add_prefix("x")
         for name in frame.columns[episode.nominal.numpy()]:
             frame[name] = frame[name].map("level {:.0f}".format, na_action="ignore")

@@ -86,3 +86,8 @@ def draw_estimates(axes: Axes, places: ArrayLike, means: Iterable[Estimate], **s
     """Plot means, with their confidence intervals as error bars."""
     heights, margins = np.transpose([(each.mean, each.margin) for each in means])
     axes.errorbar(places, heights, margins, marker="o", elinewidth=0.8, **style)
+
+
+def baseline_names(scores: pd.DataFrame) -> list[str]:
+    """Return the models that belong to no training run."""
+    return list(scores.loc[scores["run"] == "", "model"].unique())

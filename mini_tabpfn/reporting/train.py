@@ -19,6 +19,14 @@ PANELS = {
     "Coverage of 90% intervals": {"held-out": "coverage_90", "OOD": "ood_coverage_90"},
     "Error ratio": {"real tables": "real_error_ratio"},
 }
+NOTES = [
+    "Loss is the negative log-likelihood of the query targets; lower is better.",
+    "Train is the mean since the point before, so it trails the others while they fall.",
+    "Held-out is the validation tasks: fixed, from the run's own prior, never trained on.",
+    "OOD is a few fixed tasks from shifted priors. They may be harder or easier in "
+    "themselves, so read the trend; mtp eval-ood scores each shift beside baselines.",
+    CAUSAL_NOTE,
+]
 
 
 def write_training_report(folder: Path) -> None:
@@ -45,15 +53,6 @@ def write_training_report(folder: Path) -> None:
                     axes.axhline(0.9, color="black", linestyle=":", linewidth=1, label="ideal")
                 axes.set(title=title, xlabel="step")
                 axes.legend()
-    report.bullets(
-        [
-            "Loss is the negative log-likelihood of the query targets; lower is better.",
-            "Train is the mean since the point before, so it trails the others while they fall.",
-            "Held-out is the validation tasks: fixed, from the run's own prior, never trained on.",
-            "OOD is a few fixed tasks from shifted priors. They may be harder or easier in "
-            "themselves, so read the trend; mtp eval-ood scores each shift beside baselines.",
-            CAUSAL_NOTE,
-        ]
-    )
+    report.bullets(NOTES)
     report.table(history)
     report.save()

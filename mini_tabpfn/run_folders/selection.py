@@ -43,18 +43,14 @@ def latest_sweep_or_all(runs_dir: Path) -> list[Run]:
     return everything
 
 
-def latest_sweep_with(signature: str, runs_dir: Path) -> list[Run]:
-    """Return the runs of the latest sweep whose id ends in `signature`, the hash of its grid."""
-    runs = [run for run in list_runs(runs_dir) if (run.sweep_id or "").endswith(signature)]
-    if not runs:
-        raise UserError(f"{runs_dir} has no sweep with these settings; start it without --finish")
-    return _sweep(runs, max(str(run.sweep_id) for run in runs))
+def latest_sweep(runs_dir: Path, command: str = "train", signature: str = "") -> list[Run]:
+    """Return the runs of a command's latest sweep, if there is one.
 
-
-def latest_sweep(runs_dir: Path) -> list[Run]:
-    """Return the training runs of the latest sweep, if there is one."""
-    runs = [run for run in list_runs(runs_dir) if run.command == "train" and run.sweep_id]
-    return _sweep(runs, max((str(run.sweep_id) for run in runs), default=""))
+    A sweep's id ends in a hash of its grid. Give that as `signature` to find the same sweep again.
+    """
+    runs = [run for run in list_runs(runs_dir) if run.command == command]
+    ids = [run.sweep_id for run in runs if run.sweep_id and run.sweep_id.endswith(signature)]
+    return _sweep(runs, max(ids, default=""))
 
 
 def _matching(word: str, runs_dir: Path) -> list[Run]:

@@ -89,6 +89,12 @@ def test_a_sweep_gives_the_transfer_matrix_and_separate_tables_for_pools(swept):
         assert title in result.out and title in report_of(result.folder)
 
 
+def test_the_transfer_matrix_has_bayes_only_on_the_prior_that_allows_it(mtp):
+    mtp("train", "-m", *QUICK, "prior=gaussian_linear,linear_chain")
+    report = report_of(mtp("eval-heldout", "run=sweep", "n_tasks=2", "baselines=[]").folder)
+    assert re.search(r"^\| bayes \| [^|]+ ± [^|]+ \|  \|$", report, re.MULTILINE)
+
+
 def test_a_shift_is_ood_for_one_run_of_a_sweep_and_not_for_another(swept):
     result = swept("eval-ood", "run=sweep", "n_tasks=4", "ood=function:sinusoid", "baselines=[]")
     rows = [line for line in result.out.splitlines() if line.startswith("function:sinusoid")]

@@ -33,13 +33,11 @@ def run(config: Config, folder: RunFolder) -> None:
         inherit(config.resume, folder, trainer.progress)
 
     weights = sum(parameter.numel() for parameter in trainer.network.parameters())
-    machine = {"device": str(trainer.device), "threads": trainer.threads}
-    machine["ranks"] = trainer.tasks.ranks
-    version = trainer.source.describe()["version"]
-    folder.record(config=config, seeds=config.seed, prior_version=version)
-    folder.record(n_weights=weights, **machine)
+    device, threads, ranks = str(trainer.device), trainer.threads, trainer.tasks.ranks
+    folder.record(device=device, threads=threads, ranks=ranks, n_weights=weights, config=config)
+    folder.record(seeds=config.seed, prior_version=trainer.source.describe()["version"])
     what = f"{config.model.name} ({weights:,} weights) on prior {config.prior.name}"
-    print(f"Training {what}: {', '.join(f'{k} {v}' for k, v in machine.items())}", flush=True)
+    print(f"Training {what}: device {device}, threads {threads}, ranks {ranks}", flush=True)
     try:
         train_with_progress(trainer, folder, config.tensorboard)
     except KeyboardInterrupt:

@@ -46,7 +46,8 @@ def ood_gap(shifted: pd.DataFrame, heldout: pd.DataFrame) -> Estimate:
 def loss_table(scores: pd.DataFrame, minus: str | None = None) -> pd.DataFrame:
     """Return the `Estimate` of each model's loss (rows) on each task set (columns).
 
-    With `minus`, they are paired differences from the loss of the model of that name.
+    With `minus`, they are paired differences from the loss of the model of that name. A model
+    that was not scored on a set, as `bayes` on most priors, gets an empty estimate there.
     """
     table: dict[str, dict[str, Estimate]] = {}
     for name, tasks in group_by(scores, "tasks").items():
@@ -55,12 +56,7 @@ def loss_table(scores: pd.DataFrame, minus: str | None = None) -> pd.DataFrame:
             model: paired_difference(rows, models[minus]) if minus else mean_score(rows)
             for model, rows in models.items()
         }
-    return pd.DataFrame(table)
-
-
-def baseline_names(scores: pd.DataFrame) -> list[str]:
-    """Return the models that belong to no training run."""
-    return list(scores.loc[scores["run"] == "", "model"].unique())
+    return pd.DataFrame(table).fillna(estimate([]))
 
 
 def _by_task(scores: pd.DataFrame, metric: str = "loss") -> pd.Series:
