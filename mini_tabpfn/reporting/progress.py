@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from datetime import timedelta
 from statistics import fmean
 
-from rich import get_console
 from rich import progress as bars
+from rich.console import Console
 
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.trainer import Progress, Trainer
@@ -22,9 +22,15 @@ COUNTS = ("step", "steps", "tasks_seen", "cells_seen", "skipped_steps", "best_st
 
 def train_with_progress(trainer: Trainer, folder: RunFolder, tensorboard: bool) -> None:
     """Run the trainer to its end, and keep the terminal and the run folder up to date."""
-    minutes, on_terminal = trainer.config.minutes, get_console().is_terminal
+    minutes, console = trainer.config.minutes, Console()
     columns = "{task.description}", bars.BarColumn(), "{task.fields[left]}"
-    bar = bars.Progress(*columns, disable=not on_terminal, refresh_per_second=2, transient=True)
+    bar = bars.Progress(
+        *columns,
+        console=console,
+        disable=not console.is_terminal,
+        refresh_per_second=2,
+        transient=True,
+    )
     task = bar.add_task("starting", total=1, left="")
 
     def on_step(progress: Progress) -> None:
