@@ -7,7 +7,9 @@ from mini_tabpfn.cli.configs.shared import ScoringConfig
 
 @dataclass(kw_only=True)
 class Config(ScoringConfig):
-    """run=        a run folder or checkpoint file, `bundled`, `sweep` for the latest sweep,
+    """Choose the runs, the baselines and the tasks.
+
+    run=        a run folder or checkpoint file, `bundled`, `sweep` for the latest sweep,
                 a sweep's id, a pattern or a list; by default the latest finished training run
     checkpoint= best or last
     baselines=  any of mean, linear, mlp, random_forest, gradient_boosting, tabnet

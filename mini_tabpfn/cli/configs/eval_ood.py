@@ -8,7 +8,9 @@ from mini_tabpfn.errors import UserError
 
 @dataclass(kw_only=True)
 class Config(ScoringConfig):
-    """ood=        a list of suites and shifts
+    """Choose the shifts, and the runs to score on them.
+
+    ood=        a list of suites and shifts
                 standard: nine named shifts, each of which can also be chosen alone
                 function, target, context_rows, features, noise_scale, missing, distance:
                   one axis at several values; axes: all seven

@@ -12,7 +12,9 @@ MAX_TASKS = 50_000  # all episodes are held in memory
 
 @dataclass(kw_only=True)
 class Config(CommandConfig):
-    """n_tasks=  draws the task ids 0 to n_tasks - 1
+    """Choose the tasks to draw.
+
+    n_tasks=  draws the task ids 0 to n_tasks - 1
     split=    train, validation, heldout or ood: four disjoint streams of tasks
     task_id=  replays this one task instead, and also writes it as CSV files
     """

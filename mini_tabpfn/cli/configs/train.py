@@ -11,7 +11,9 @@ from mini_tabpfn.training.config import Machine, Recipe
 
 @dataclass(kw_only=True)
 class Config(Machine, Recipe, CommandConfig):
-    """train.minutes=M  train for M minutes; the manifest records the steps that this came to
+    """Choose how long to train, and on how many cores.
+
+    train.minutes=M  train for M minutes; the manifest records the steps that this came to
     train.steps=N    train for N steps; if both are given, this one counts
     resume=RUN       go on from a run's last.pt with its settings, in a new folder
     threads=N        cores to use; on a CPU the weights do not depend on it
