@@ -76,8 +76,8 @@ def dispatch(arguments: Sequence[str]) -> None:
         if completing:
             print("\n".join(help.completions(composer, word)))
         elif flags.help:
-            print(f"mtp {flags.command}: {COMMANDS[flags.command]}\n")
-            print(help.command_help(composer))
+            title = f"mtp {flags.command}: {COMMANDS[flags.command]}"
+            print(f"{title}\n\n{help.command_help(composer)}\n", end="")
         elif flags.cfg:
             words = [word for word in flags.overrides if word != "job"]  # Hydra's is `--cfg job`
             print(compose.as_yaml(composer.config(words)), end="")
