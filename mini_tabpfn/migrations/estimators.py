@@ -143,7 +143,7 @@ def _upgrade_pickled(old: State) -> State:
         # Columns that boosting added come last. Those that a wide table dropped were not stored.
         x[:, ensemble.columns] = ensemble.x_NP[:, : len(ensemble.columns)]
         for j in np.setdiff1d(range(len(columns)), ensemble.columns):
-            columns[j] |= {"kind": "unused", "levels": ()}
+            columns[j].update(kind="unused", levels=())
     y = ensemble.y_N if ensemble.n_classes else ensemble.y_N * ensemble.unit + ensemble.centre
     if not isinstance(seed := state["random_state"], int | np.integer):
         seed = 0

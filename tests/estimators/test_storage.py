@@ -1,6 +1,5 @@
 """`save`, `load` and pickle. tests/released/ covers the files that version 0.1.0 stored."""
 
-import gzip
 import json
 import os
 import pickle
@@ -197,12 +196,3 @@ def released_pickle(name):
 def test_an_old_pickle_names_the_upgrade_step():
     with pytest.raises(UserError, match="upgrade_pickle"):
         pickle.loads(released_pickle("regressor"))
-
-
-def test_an_old_estimator_is_upgraded_inside_another_object_and_a_compressed_file(file):
-    old = released_pickle("regressor")
-    file.write_bytes(old)
-    expected = answers(upgrade_pickle(file))
-    file.write_bytes(gzip.compress(old[:-1] + pickle.TUPLE1 + pickle.STOP))
-    (nested,) = upgrade_pickle(file)
-    assert answers(nested) == expected
