@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -31,22 +31,15 @@ from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
 from mini_tabpfn.training.device import choose_device
 
 
+@dataclass(eq=False, repr=False)
 class _MiniTabPFN(TableEstimator):
-    _family = "mini_tabpfn"
+    checkpoint: str | Path | InContextModel | None = None
+    n_estimators: int | str = "auto"
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = 0
+    categorical_features: Iterable[str | int] | None = None
 
-    def __init__(
-        self,
-        checkpoint: str | Path | InContextModel | None = None,
-        n_estimators: int | str = "auto",
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 0,
-        categorical_features: Iterable[str | int] | None = None,
-    ) -> None:
-        self.checkpoint = checkpoint
-        self.n_estimators = n_estimators
-        self.device = device
-        self.random_state = random_state
-        self.categorical_features = categorical_features
+    _family = "mini_tabpfn"
 
     def _fit_encoded(self, x: Floats, y: np.ndarray) -> Self:
         network = self.checkpoint

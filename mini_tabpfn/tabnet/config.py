@@ -65,7 +65,7 @@ class TabNetConfig:
     pretrain_updates: int = 500
     pretrain_ratio: float = 0.3
 
-    def checked(self) -> "TabNetConfig":
+    def _validated(self) -> "TabNetConfig":
         """Return a validated copy. scikit-learn wants that done at `fit`, not on construction."""
         if self.mask not in POWER_OF:
             raise UserError(f"mask is {self.mask!r}; choose from {', '.join(POWER_OF)}")

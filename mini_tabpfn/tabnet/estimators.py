@@ -89,7 +89,7 @@ class _TabNet(TableEstimator, TabNetConfig):
         self, X: Any, x: Floats, y: np.ndarray, weights: Floats, n_outputs: int, X_unlabelled: Any
     ) -> Self:
         """Fit to encoded rows `x`, and to class indices [N] or standardised targets [N, K]."""
-        config, device = self.checked(), choose_device(self.device)
+        config, device = self._validated(), choose_device(self.device)
         check_number("max_categories", self.max_categories, True, 2)
         if self.tails not in TAILS:
             raise UserError(f"tails is {self.tails!r}; choose from {', '.join(TAILS)}")
