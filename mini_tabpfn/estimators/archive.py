@@ -38,7 +38,8 @@ def to_data(value: Any, parts: Mapping[str, type]) -> Any:
         return tuple(to_data(item, parts) for item in value)
     for kind, cls in parts.items():
         if type(value) is cls:
-            public = (item for item in value.__getstate__().items() if not item[0].startswith("_"))
+            state: Any = value.__getstate__()
+            public = [(name, part) for name, part in state.items() if not name.startswith("_")]
             return {"__kind__": kind} | {name: to_data(part, parts) for name, part in public}
     return value
 

@@ -97,9 +97,8 @@ class TableEstimator(BaseEstimator):
         if "schema_" in state and "format_version" not in state:
             raise UserError(OLD_PICKLE)
         archive.check_version(state.pop("format_version", 1))
-        vars(self).update(
-            {key: archive.from_data(data, self._parts) for key, data in state.items()}
-        )
+        for name, data in state.items():
+            setattr(self, name, archive.from_data(data, self._parts))
 
 
 def _plain_argument(value: Any) -> Any:

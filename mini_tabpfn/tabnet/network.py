@@ -37,8 +37,12 @@ class RowTensors:
 
     def take(self, index_MN: Tensor) -> tuple[Tensor, Tensor]:
         """Return each member's batch of rows: numbers [M, P, N] and codes [M, C, N]."""
-        numbers_PMN, codes_CMN = self.numbers_PN[:, index_MN], self.codes_CN[:, index_MN]
-        return numbers_PMN.transpose(0, 1).contiguous(), codes_CMN.transpose(0, 1).contiguous()
+
+        def gather(part_WN: Tensor) -> Tensor:  # several times faster than part_WN[:, index_MN]
+            index_MWN = index_MN[:, None].expand(-1, len(part_WN), -1)
+            return part_WN.expand(len(index_MN), -1, -1).gather(2, index_MWN)
+
+        return gather(self.numbers_PN), gather(self.codes_CN)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,10 @@ def test_it_predicts_as_before():
 
 
 if __name__ == "__main__":
+    from mini_tabpfn.models.network import Network
+
     from mini_tabpfn.estimators import ensemble
     from mini_tabpfn.models.config import ModelConfig
-    from mini_tabpfn.models.network import Network
 
     ensemble.WHOLE_COLUMNS = 3
     network = Network(ModelConfig(width=8, layers=["ridge"])).double()
