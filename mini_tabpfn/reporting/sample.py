@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from scipy.stats import rankdata
 
 from mini_tabpfn.data.episode import Episode
-from mini_tabpfn.data.scm.components import FREELY_COMBINED, bind_axes
+from mini_tabpfn.data.scm.component_names import FREELY_COMBINED
+from mini_tabpfn.data.scm.components import bind_axes
 from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.scm.draw import Array
 from mini_tabpfn.data.scm.sampler import Task

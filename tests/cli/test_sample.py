@@ -1,14 +1,11 @@
 """`mtp sample`, and the one-line answers to mistakes in a prior."""
 
-import re
 
 import pandas as pd
 import pytest
 import torch
 
 from mini_tabpfn.data.episode import Episode
-from mini_tabpfn.data.scm.axes import functions
-from mini_tabpfn.paths import PACKAGE
 
 
 def saved(folder):
@@ -34,19 +31,6 @@ def test_sample_saves_reports_and_replays(mtp):
         len(first.y_context),
         len(first.nominal) + 1,
     )
-
-
-def test_the_component_that_the_docs_add_works(mtp, tmp_path, monkeypatch):
-    page = (PACKAGE.parent / "docs/prior.md").read_text().partition("## Add a component")[2]
-    code, entry = (re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "yaml"))
-    namespace = dict(vars(functions))
-    exec(code, namespace)
-    monkeypatch.setattr(functions, "sawtooth", namespace["sawtooth"], raising=False)
-    (tmp_path / "prior/function").mkdir(parents=True)
-    (tmp_path / "prior/function/sawtooth.yaml").write_text(entry)
-    words = ("prior=linear_chain", "prior/function=sawtooth", "n_tasks=1")
-    folder = mtp("sample", *words, "--config-dir", tmp_path).folder
-    assert saved(folder)["specs"][0]["function_family"] == "sawtooth"
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from mini_tabpfn.data.scm.axes import (
     shifts,
     targets,
 )
-from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES, FREELY_COMBINED  # noqa: F401
+from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES
 from mini_tabpfn.data.scm.config import PriorConfig, Range, check_settings, settings_of
 from mini_tabpfn.data.scm.draw import WeightedComponents
 

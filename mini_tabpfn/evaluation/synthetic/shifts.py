@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from mini_tabpfn.data.scm.components import FREELY_COMBINED, MODULES
+from mini_tabpfn.data.scm.component_names import FREELY_COMBINED
+from mini_tabpfn.data.scm.components import MODULES
 from mini_tabpfn.data.scm.config import LIMITS, MAX_FEATURES, MAX_ROWS, PriorConfig
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
