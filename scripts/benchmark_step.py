@@ -24,10 +24,11 @@ from mini_tabpfn.training.losses import objective
 from mini_tabpfn.training.tasks import TrainingTasks
 
 SETTINGS = ["train.steps=60", "train.validation_tasks=1", "train.monitor_tasks=0"]
-SIDE = 2048
+SIDE = 2048  # a square product of this size runs at the processor's peak speed
 
 
 def cubic(share: float) -> Any:
+    """Return a FLOP counter for an operation that takes share * n^3 on an n x n matrix."""
     return lambda shape, *_, **__: int(share * math.prod(shape) * shape[-1])
 
 
@@ -39,6 +40,7 @@ UNCOUNTED_BY_TORCH = {
 
 
 def main() -> None:
+    """Train for a few steps, count their FLOPs again, and print the rate."""
     matrix = torch.ones(SIDE, SIDE)
     peak = 2 * SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,6 +12,7 @@ LOCAL_KEYS = ("overrides", "checkpoint", "parent_run")  # paths, of no use on an
 
 
 def main(folder: Path) -> None:
+    """Write the run's best weights and its manifest into the package."""
     checkpoint = load_checkpoint(folder)
     replace(checkpoint, optimizer=None, progress=None).save(BUNDLED)
     manifest = {k: v for k, v in Run.read(folder).manifest.items() if k not in LOCAL_KEYS}

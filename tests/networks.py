@@ -53,3 +53,9 @@ def numbers(prediction):
 
 def same(a, b):
     return torch.allclose(a, b, rtol=1e-6, atol=1e-7)
+
+
+def random(*shapes):
+    """Seeded float64 tensors that take a gradient."""
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).double().requires_grad_() for shape in shapes]

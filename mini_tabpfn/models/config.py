@@ -4,12 +4,18 @@ from dataclasses import dataclass, field
 
 from mini_tabpfn.errors import UserError
 
-LAYER_KINDS = ("column", "ridge", "attention")
+# The names that `model.layers` may hold, and each one's subclass of `ridge.layer.Layer`. Classes
+# are named here and imported when a network is built. Checkpoints store only the short names.
+LAYER_KINDS = {
+    "column": "mini_tabpfn.models.ridge.column_layer:ColumnLayer",
+    "ridge": "mini_tabpfn.models.ridge.ridge_layer:RidgeLayer",
+    "attention": "mini_tabpfn.models.ridge.attention_layer:AttentionLayer",
+}
 
 
 @dataclass
 class ModelConfig:
-    """`model=plain` and `model=ridge` are this one network with different `layers`."""
+    """The `model` keys. `model=plain` and `model=ridge` are one network with different `layers`."""
 
     name: str = "ridge"
     width: int = 64
@@ -28,6 +34,5 @@ class ModelConfig:
         if self.width < 8 or self.width % 2:
             raise UserError(f"model.width is {self.width}: choose an even number from 8 up.")
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
-            raise UserError(
-                f"model.layers is {list(self.layers)}: list some of {', '.join(LAYER_KINDS)}."
-            )
+            kinds = ", ".join(LAYER_KINDS)
+            raise UserError(f"model.layers is {list(self.layers)}: list some of {kinds}.")

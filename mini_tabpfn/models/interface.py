@@ -85,12 +85,6 @@ class InContextModel(nn.Module, ABC):
 
     def predict(self, batch: Batch) -> Prediction:
         """Run `forward` on a batch, whose query labels stay behind."""
-        return self(
-            batch.x_context,
-            batch.y_context,
-            batch.x_query,
-            batch.context_mask,
-            batch.query_mask,
-            n_classes=batch.n_classes,
-            nominal=batch.nominal,
-        )
+        rows = batch.x_context, batch.y_context, batch.x_query
+        masks = batch.context_mask, batch.query_mask
+        return self(*rows, *masks, n_classes=batch.n_classes, nominal=batch.nominal)

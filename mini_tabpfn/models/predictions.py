@@ -11,27 +11,31 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-BISECTIONS = 40
+BISECTIONS = 40  # narrow a quantile down to 1e-12 of its first bracket
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class ClassPrediction:
+    """A categorical distribution for each query row."""
+
     logits_BQK: Tensor
 
     @property
     def probabilities(self) -> Tensor:
+        """The softmax of the logits, as [B, Q, K]."""
         return self.logits_BQK.softmax(-1)
 
     def log_prob(self, y_BQ: Tensor) -> Tensor:
+        """Return the log probability of each row's label."""
         return self.logits_BQK.log_softmax(-1).gather(-1, y_BQ[..., None])[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """The target is `centre + unit * z`, where z follows the mixture.
+    """A mixture of Gaussians for each query row. The target is `loc + scale * z`, for z from it.
 
-    Centre and unit are float64, so targets such as 1e9 + small steps lose nothing. The unit of a
+    `loc` and `scale` are float64, so targets such as 1e9 + small steps lose nothing. The scale of a
     constant target is zero: its mean and quantiles are exact, and it has no density.
     """
 
@@ -43,41 +47,45 @@ class Mixture:
 
     @property
     def mean(self) -> Tensor:
+        """Loc + scale * sum(weight * mean), as [B, Q]."""
         return self.loc_B1 + self.scale_B1 * self._average(self.means_BQM)
 
     def standardize(self, y_BQ: Tensor) -> Tensor:
+        """Return z = (y - loc) / scale."""
         scale_B1 = torch.where(self.scale_B1 > 0, self.scale_B1, 1.0)
         return ((y_BQ - self.loc_B1) / scale_B1).to(self.means_BQM.dtype)
 
     def standard_log_prob(self, y_BQ: Tensor) -> Tensor:
-        """The log density of the standardised target, which tasks of any scale can share."""
-        gaps_BQM = (self.standardize(y_BQ)[..., None] - self.means_BQM) / self.stds_BQM
-        log_densities_BQM = -gaps_BQM.square() / 2 - self.stds_BQM.log() - LOG_ROOT_TWO_PI
+        """Return log sum(weight * N(z; mean, std^2)), which compares across tasks of any scale."""
+        residuals_BQM = (self.standardize(y_BQ)[..., None] - self.means_BQM) / self.stds_BQM
+        log_densities_BQM = -residuals_BQM.square() / 2 - self.stds_BQM.log() - LOG_ROOT_TWO_PI
         return (self.log_weights_BQM + log_densities_BQM).logsumexp(-1)
 
     def log_prob(self, y_BQ: Tensor) -> Tensor:
+        """Return the log density in the target's own units: that of z, less log(scale)."""
         return self.standard_log_prob(y_BQ) - self.scale_B1.log()
 
     def cdf(self, y_BQ: Tensor) -> Tensor:
-        gaps_BQM = self.standardize(y_BQ)[..., None] - self.means_BQM
-        return self._average(ndtr(gaps_BQM / self.stds_BQM))
+        """Return P(Y <= y) = sum(weight * Phi((z - mean) / std))."""
+        offsets_BQM = self.standardize(y_BQ)[..., None] - self.means_BQM
+        return self._average(ndtr(offsets_BQM / self.stds_BQM))
 
     def quantiles(self, levels_L: Tensor) -> Tensor:
-        """[B, Q, L], by bisection between the components' own quantiles."""
+        """Return the quantiles as [B, Q, L], by bisection between those of the components."""
         levels_L = levels_L.to(self.loc_B1)
         weights_BQ1M = self.log_weights_BQM.double().softmax(-1)[:, :, None]
-        means_BQ1M, scales_BQ1M = self.means_BQM[:, :, None], self.stds_BQM[:, :, None]
-        low_BQL, high_BQL = (means_BQ1M + scales_BQ1M * ndtri(levels_L)[:, None]).aminmax(dim=-1)
+        means_BQ1M, stds_BQ1M = self.means_BQM[:, :, None], self.stds_BQM[:, :, None]
+        low_BQL, high_BQL = (means_BQ1M + stds_BQ1M * ndtri(levels_L)[:, None]).aminmax(dim=-1)
         for _ in range(BISECTIONS):
             middle_BQL = (low_BQL + high_BQL) / 2
-            masses_BQLM = weights_BQ1M * ndtr((middle_BQL[..., None] - means_BQ1M) / scales_BQ1M)
+            masses_BQLM = weights_BQ1M * ndtr((middle_BQL[..., None] - means_BQ1M) / stds_BQ1M)
             below_BQL = masses_BQLM.sum(-1) < levels_L
             low_BQL = torch.where(below_BQL, middle_BQL, low_BQL)
             high_BQL = torch.where(below_BQL, high_BQL, middle_BQL)
         return self.loc_B1[..., None] + self.scale_B1[..., None] * (low_BQL + high_BQL) / 2
 
     def crps(self, y_BQ: Tensor) -> Tensor:
-        """The continuous ranked probability score E|Y - y| - E|Y - Y'| / 2, in target units."""
+        """Return the continuous ranked probability score, E|Y - y| - E|Y - Y'| / 2."""
         means_BQM, stds_BQM = self.means_BQM, self.stds_BQM
         to_truth_BQM = _mean_absolute(self.standardize(y_BQ)[..., None] - means_BQM, stds_BQM)
         between_BQMM = _mean_absolute(
@@ -92,7 +100,7 @@ class Mixture:
 
 
 def _mean_absolute(mean: Tensor, scale: Tensor) -> Tensor:
-    """E|X| for a Gaussian X."""
+    """Return E|X| = mean (2 Phi(r) - 1) + 2 scale phi(r) for Gaussian X and r = mean / scale."""
     ratio = mean / scale
     return mean * (2 * ndtr(ratio) - 1) + 2 * scale * (-ratio.square() / 2 - LOG_ROOT_TWO_PI).exp()
 

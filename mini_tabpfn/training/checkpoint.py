@@ -1,4 +1,8 @@
-"""Checkpoints: plain tensors and settings, written atomically and loaded without running code."""
+"""Checkpoints: plain tensors and settings, written atomically and loaded without running code.
+
+A file is a dict of the fields of `Checkpoint` and a `format_version`. Files of earlier formats are
+upgraded as they are read, by `migrations/checkpoints.py`.
+"""
 
 import os
 import warnings
@@ -12,12 +16,12 @@ from torch import Tensor
 from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.migrations.checkpoints import FORMAT_VERSION, upgrade_checkpoint
 from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.paths import PACKAGE
 
-FORMAT_VERSION = 1
 BUNDLED = PACKAGE / "bundled" / "model.pt"
 
 Section = TypeVar("Section")
@@ -25,6 +29,8 @@ Section = TypeVar("Section")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A network's weights, with all that is needed to build it again and to resume its training."""
+
     weights: dict[str, Tensor]
     step: int
     config: dict[str, Any]  # the sections model, prior, seed and train of `mtp train`
@@ -35,20 +41,27 @@ class Checkpoint:
     # What only resuming needs. A checkpoint without these still predicts, at a third of the size.
     optimizer: dict[str, Any] | None = None
     progress: dict[str, Any] | None = None
+    # What made it, as plain names: a checkpoint never says which code to import.
+    model_kind: str = "ridge"  # the family of networks; `model=plain` belongs to it too
+    task_source: str = "scm"  # the built-in prior
 
     @property
     def model(self) -> ModelConfig:
+        """The `model` settings of the run."""
         return self.section("model", ModelConfig)
 
     @property
     def prior(self) -> PriorConfig:
+        """The `prior` settings of the run."""
         return self.section("prior", PriorConfig)
 
     @property
     def seeds(self) -> Seeds:
+        """The `seed` settings of the run."""
         return self.section("seed", Seeds)
 
     def section(self, name: str, kind: type[Section]) -> Section:
+        """Return the section `name` of the stored settings, as the dataclass `kind`."""
         try:
             return kind(**self.config[name])
         except (KeyError, TypeError) as error:
@@ -57,10 +70,13 @@ class Checkpoint:
             ) from error
 
     def untrained_network(self) -> InContextModel:
-        """The network of step 0."""
+        """Return the network as it was at step 0, on the CPU and in evaluation mode."""
+        if self.model_kind != "ridge":
+            raise UserError(f"this version has no {self.model_kind} model; upgrade mini-tabpfn")
         return build_network(self.model, self.seeds.of("model")).eval()
 
     def network(self) -> InContextModel:
+        """Return the trained network, on the CPU and in evaluation mode."""
         network = self.untrained_network()
         try:
             network.load_state_dict(self.weights)
@@ -71,7 +87,7 @@ class Checkpoint:
         return network
 
     def save(self, path: Path) -> None:
-        """A process that is killed in here leaves the file before it whole."""
+        """Write the checkpoint. If the process is killed meanwhile, an earlier file stays whole."""
         draft = path.with_suffix(".part")
         with draft.open("wb") as file:
             torch.save({"format_version": FORMAT_VERSION, **vars(self)}, file)
@@ -81,7 +97,15 @@ class Checkpoint:
 
 
 def find_checkpoint(path: str | Path | None, name: str = "best.pt") -> Path:
-    """The file meant by a checkpoint file, a run folder, or None for the bundled model."""
+    """Return the checkpoint file that a user means.
+
+    Parameters
+    ----------
+    path : str, Path or None
+        A checkpoint file, a run folder, or None for the bundled model.
+    name : str
+        The file to take from the `checkpoints` folder of a training run.
+    """
     path = BUNDLED if path is None else Path(path).expanduser()
     for file in (path, path / "checkpoints" / name, path / "checkpoints" / "model.pt"):
         if file.is_file():
@@ -91,21 +115,40 @@ def find_checkpoint(path: str | Path | None, name: str = "best.pt") -> Path:
 
 
 def load_checkpoint(path: str | Path | None = None) -> Checkpoint:
+    """Read a checkpoint of this or any earlier version. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or Path, optional
+        A checkpoint file, or a run folder for its best checkpoint. By default, the bundled model.
+
+    Returns
+    -------
+    Checkpoint
+        Its `network()` method gives the trained network.
+
+    Raises
+    ------
+    UserError
+        If the file is missing, damaged, or of a newer format.
+    """
     file = find_checkpoint(path)
     remedy = "give another run folder or checkpoint file"
     try:
         with warnings.catch_warnings(action="ignore"):
             stored = dict(torch.load(file, map_location="cpu", weights_only=True))
         version = int(stored["format_version"])
-        if version == FORMAT_VERSION:
+        if 1 <= version <= FORMAT_VERSION:
+            stored = upgrade_checkpoint(stored)
             return Checkpoint(**{field.name: stored[field.name] for field in fields(Checkpoint)})
     except Exception as error:  # torch has no one exception for a file that it cannot read
         raise UserError(f"{file} is damaged or is not an mtp checkpoint; {remedy}") from error
     raise UserError(
-        f"{file} has checkpoint format {version} and this version reads {FORMAT_VERSION}; "
+        f"{file} has checkpoint format {version} and this version reads 1 to {FORMAT_VERSION}; "
         f"upgrade mini-tabpfn, or {remedy}"
     )
 
 
 def load_network(path: str | Path | None = None) -> InContextModel:
+    """Return the trained network of a checkpoint, which is found as by `load_checkpoint`."""
     return load_checkpoint(path).network()

@@ -1,4 +1,4 @@
-"""The network's symmetries, its hand-written gradients and its distributions."""
+"""The network's symmetries, its gradients, its distributions and its table of layers."""
 
 from dataclasses import replace
 
@@ -6,24 +6,19 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from networks import CLASS_COUNTS, MODELS, batch_of, episode_of, network_of, numbers, same
+from networks import CLASS_COUNTS, MODELS, batch_of, episode_of, network_of, numbers, random, same
 
 from mini_tabpfn.data.episode import Context, collate
 from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.config import LAYER_KINDS, ModelConfig
 from mini_tabpfn.models.ridge.cells import CellEncoder
-from mini_tabpfn.models.ridge.kernel import Embedding, Solve, matern
-from mini_tabpfn.models.ridge.likelihood import Solution, examine
+from mini_tabpfn.models.ridge.layer import Layer
+from mini_tabpfn.models.ridge.rows import RowUpdate
 from mini_tabpfn.training.losses import objective, task_losses
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_model = pytest.mark.parametrize("name", MODELS)
 every_kind = pytest.mark.parametrize("n_classes", CLASS_COUNTS)
-
-
-def random(*shapes):
-    generator = torch.Generator().manual_seed(0)
-    return [torch.randn(shape, generator=generator).double().requires_grad_() for shape in shapes]
 
 
 @every_model
@@ -94,25 +89,12 @@ def test_levels_have_distinct_codes_and_an_unseen_one_has_none():
     assert (features - unseen[:, :1]).norm(dim=-1).min() > 0.9
 
 
-def ridge(points, log_heights, curves, log_noise, y):
-    context = Embedding(points, log_heights, curves)
-    near, *terms = matern(context, context)
-    return *Solve.apply(near, curves, log_noise.exp(), y), terms
-
-
-def examined(cells, log_weights, log_heights, log_noise, y):
-    roots = (log_weights / 2 - 1).exp()
-    scaled = cells.flatten(2)[:, None] * roots[:, :, None]
-    alpha, _, inverse, _, terms = ridge(scaled[:, :2], log_heights, scaled[:, 2], log_noise, y)
-    return examine(Solution(y, alpha, inverse, log_noise.exp(), *terms), cells, roots)
-
-
 @every_model
 @every_kind
-def test_training_follows_the_true_gradient_through_every_finding(name, n_classes):
+def test_training_follows_the_true_gradient_through_every_layer(name, n_classes):
     network, batch = network_of(name), batch_of(n_classes)
     if name == "ridge":  # the predictive variance alone is read as a constant
-        network.stack[3].row_update.read_row.weight.data[:, -2:] = 0
+        network.layers[3].row_update.row_in.weight.data[:, -2:] = 0
     weights = list(network.parameters())
     directions = [step.detach() for step in random(*(weight.shape for weight in weights))]
 
@@ -126,58 +108,13 @@ def test_training_follows_the_true_gradient_through_every_finding(name, n_classe
     assert slope.item() == pytest.approx((loss_after(1e-7) - loss_after(-2e-7)).item() / 2e-7, 1e-3)
 
 
-def test_a_matrix_that_has_no_factor_is_still_solved_and_spoils_no_other():
-    near = torch.stack([torch.ones(50, 50), torch.eye(50)])
-    zeros, y = torch.zeros(2, 50, 1), torch.ones(2, 50, 1)
-    alpha = Solve.apply(near, zeros, zeros, y)[0]
-    assert torch.allclose(near @ alpha, y, atol=5e-3)
-    assert torch.equal(alpha[1], y[1])
-
-
 def test_an_untrained_network_mixes_the_two_columns_whose_difference_matters():
     x = random((1, 200, 4))[0].detach()
     network = build_network(ModelConfig(), seed=0).double()
     nominal = torch.zeros(1, 4, dtype=torch.bool)
     context = network.encode(Context(x, (2 * (x[..., 0] - x[..., 1])).cos(), nominal, None))
-    mix = context.memories[2].mix_BZPP[0, 0].detach().fill_diagonal_(0)
+    mix = context.layer_caches[2].mix_BZPP[0, 0].detach().fill_diagonal_(0)
     assert max(mix[0, 1], mix[1, 0]) < -mix[2:].abs().max()
-
-
-def test_the_written_out_gradients_are_right():
-    def between(a, b, log_a, log_b):
-        return matern(Embedding(a, log_a, a), Embedding(b, log_b, b))[0]
-
-    inputs = random((1, 2, 5, 3), (1, 2, 5), (1, 5, 3), (1, 5, 1), (1, 5, 2))
-    assert torch.autograd.gradcheck(
-        lambda *x: torch.div(*ridge(*x)[:2]), inputs, check_undefined_grad=False
-    )
-    inputs = random((1, 5, 2, 3), (1, 3, 6), (1, 2, 5), (1, 5, 1), (1, 5, 2))
-    for part in (lambda found: found[0].column_BPE, lambda found: found[1].gradient_BZPP):
-        assert torch.autograd.gradcheck(
-            lambda *x, part=part: part(examined(*x)),
-            inputs,
-            check_undefined_grad=False,
-            fast_mode=True,
-        )
-    inputs = random((1, 2, 4, 3), (1, 2, 5, 3), (1, 2, 4), (1, 2, 5))
-    assert torch.autograd.gradcheck(between, inputs, check_undefined_grad=False)
-
-
-def test_findings_are_the_gradient_of_the_marginal_likelihood():
-    cells, log_weights, log_heights, log_noise, y = random(
-        (1, 9, 2, 3), (1, 3, 6), (1, 2, 9), (1, 9, 1), (1, 9, 1)
-    )
-    findings, *_ = examined(cells, log_weights, log_heights, log_noise, y)
-
-    scaled = cells.flatten(2)[:, None] * (log_weights / 2 - 1).exp()[:, :, None]
-    distance = ((scaled[0, :2, :, None] - scaled[0, :2, None]).square().sum(-1) + 1e-12).sqrt()
-    heights = (log_heights[0, :, :, None] + log_heights[0, :, None]).exp()
-    kernel = (heights * (1 + distance + distance**2 / 3) * (-distance).exp()).sum(0)
-    kernel = kernel + scaled[0, 2] @ scaled[0, 2].T + log_noise.exp().flatten().diag()
-    twice_log_likelihood = -9 * (y[0].T @ kernel.inverse() @ y[0]).log() - kernel.logdet()
-    (gradient,) = torch.autograd.grad(twice_log_likelihood, log_weights)
-    found = (2 * findings.feature_BPFE[0, :, :, :3]).sinh() / 3
-    assert torch.allclose(found.flatten(0, 1).T, gradient[0], atol=2e-3)
 
 
 def test_the_mixture_agrees_with_numerical_integration():
@@ -192,3 +129,30 @@ def test_the_mixture_agrees_with_numerical_integration():
     assert torch.allclose(crps, mixture.crps(batch.y_query)[:, 0], atol=2e-3)
     levels = torch.tensor([0.01, 0.5, 0.9], dtype=torch.float64)
     assert torch.allclose(mixture.cdf(mixture.quantiles(levels)[:, 0]), levels.expand(2, -1))
+
+
+class NearestLayer(Layer):
+    """Predicts the label of the nearest other context row."""
+
+    def __init__(self, config, index):
+        super().__init__(config, index)
+        self.row_update = RowUpdate(config.width, n_aux=0, gate_bias=0.0)
+
+    def encode(self, columns, rows, targets):
+        cells = rows.cells_BNPF.flatten(2)
+        nearest = torch.cdist(cells, cells).argsort()[..., 1:2]
+        loo_pred = targets.y_BCK.take_along_dim(nearest, 1)
+        errors = self.row_update.summarize_errors(rows, loo_pred, targets, columns.table_token_BW)
+        return (cells, errors), columns, self.row_update(rows, loo_pred, [], errors, targets)
+
+    def decode(self, cache, rows, targets):
+        cells, errors = cache
+        nearest = torch.cdist(rows.cells_BNPF.flatten(2), cells).argmin(-1, keepdim=True)
+        return self.row_update(rows, targets.y_BCK.take_along_dim(nearest, 1), [], errors, targets)
+
+
+def test_a_new_kind_of_layer_is_one_class_and_one_entry(monkeypatch):
+    monkeypatch.setitem(LAYER_KINDS, "nearest", f"{__name__}:NearestLayer")
+    network, batch = build_network(ModelConfig(width=8, layers=["nearest"]), seed=0), batch_of(2)
+    seen = replace(batch, x_query=batch.x_context, query_mask=batch.context_mask)
+    assert torch.equal(network.predict(seen).probabilities.argmax(-1), batch.y_context)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.training.checkpoint import FORMAT_VERSION, load_checkpoint, load_network
+from mini_tabpfn.training.checkpoint import BUNDLED, FORMAT_VERSION, load_checkpoint, load_network
 
 
 class MakesAFolder:
@@ -29,6 +29,7 @@ def test_a_checkpoint_holds_all_that_made_it(stored):
     assert (stored["torch_version"], stored["optimizer"]["count"]) == (torch.__version__, 12)
     assert stored["config"].keys() == {"model", "prior", "seed", "train"}
     assert {"weights", "source_commit", "device", "prior_version"} < stored.keys()
+    assert (stored["model_kind"], stored["task_source"]) == ("ridge", "scm")
 
 
 def test_without_optimiser_state_it_loads_but_does_not_resume(mtp, trained_run, tmp_path):
@@ -60,3 +61,13 @@ def test_weights_of_another_network_are_refused(stored, tmp_path):
     torch.save(stored, tmp_path / "model.pt")
     with pytest.raises(UserError, match="do not fit"):
         load_network(tmp_path / "model.pt")
+
+
+def test_an_unknown_kind_of_model_is_refused(stored, tmp_path):
+    torch.save(stored | {"model_kind": "forest"}, tmp_path / "model.pt")
+    with pytest.raises(UserError, match="no forest model"):
+        load_network(tmp_path / "model.pt")
+
+
+def test_the_bundled_model_needs_no_upgrade():
+    assert torch.load(BUNDLED, weights_only=True)["format_version"] == FORMAT_VERSION

@@ -1,126 +1,155 @@
-"""In-context learning by softmax attention over the context rows.
+"""The attention layer: each row corrects its estimate by the residuals of similar context rows.
 
-A row attends to context rows that lie near it, or whose tokens match its own, and reads their
-labels and residuals. Keys and values come from the context only, so query rows cannot affect each
-other, and a context row never attends to itself.
+Each head weights the context rows j for a row i by
 
-Shape letters: B episodes, C context rows, N rows, D cell features, K outputs, H heads, A key width.
+    softmax over j of (-sharpness |point_i - point_j| - |key_i - key_j|^2 / 2)
+
+A point is a row's features under the ARD weights. A key is made from its estimate and its tokens,
+and serves as its query too. Only context rows are attended to, so query rows cannot affect each
+other, and a context row never attends to itself. `attend` does the attention and has no weights.
 """
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from mini_tabpfn.models.ridge.blocks import normed, zero_linear
-from mini_tabpfn.models.ridge.columns import LOCAL, SMOOTH, Columns
+from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.ridge.blocks import VAR_EPS, normed, rms, zero_linear
+from mini_tabpfn.models.ridge.columns import LOCAL, SMOOTH, ColumnState
 from mini_tabpfn.models.ridge.kernel import squared_distances
-from mini_tabpfn.models.ridge.rows import Rows, RowUpdate, Trust, spread_of
+from mini_tabpfn.models.ridge.layer import Layer
+from mini_tabpfn.models.ridge.rows import RowState, RowUpdate
 from mini_tabpfn.models.ridge.targets import Targets
 
 HEADS, KEY_WIDTH = 3, 3
-# The first head starts out as a nearest neighbour. The last looks for rows with like estimates.
-START_SHARPNESS, START_MATCH = (0.5, -0.5, -2.5), (-1.0, -0.5, 0.5)
+# The first head starts as a nearest-neighbour rule, and the last looks for rows with like keys.
+INIT_LOG_SHARPNESS, INIT_LOG_KEY_SCALE = (0.5, -0.5, -2.5), (-1.0, -0.5, 0.5)
+MAX_LOG_SHIFT = 3  # bounds how far the table token moves those, so that no logit blows up
+LOCAL_HEADS = 2  # the prediction averages the heads that start local; the other only informs tokens
+ESTIMATE_SCALE = 2  # in a key, the estimate counts more than the coordinates, which start as random
+GATE_BIAS, LAST_GATE_BIAS = 0.0, -1.0  # neighbours' residuals are noisy: take 50%, and at last 27%
+MASKED = -1e30  # a logit that gets no attention; -inf would give NaN for a context of one row
 
 
-@dataclass(frozen=True, eq=False)
-class Keys:
-    roots_B1D: Tensor
+class AttentionContext(NamedTuple):
+    """All that `attend` needs of the context rows."""
+
     points_BCD: Tensor
-    squares_BC: Tensor  # of the points' lengths
-    sharpness_BH11: Tensor  # how much distance counts; it grows with log(context rows)
-    match_BH11: Tensor  # how much the tokens count
-    keys_BHCA: Tensor
-    values_B1CE: Tensor  # for each output: the residual, the label and the residual's size
-    spread_B1K: Tensor
+    sq_norms_BC: Tensor  # of the points
+    sharpness_BH11: Tensor
+    keys_BHCJ: Tensor  # with -|key|^2 / 2 appended, so that a dot product ranks them by distance
+    values_B1CE: Tensor  # for each output: the standardised residual, the label, and |the first|
 
 
-@dataclass(frozen=True, eq=False)
-class AttentionMemory:
-    keys: Keys
-    trust: Trust
+def attend(
+    context: AttentionContext, points_BND: Tensor, keys_BHNJ: Tensor, leave_out: bool
+) -> tuple[Tensor, Tensor]:
+    """Return each head's weighted mean of the values [B, H, N, E], and its largest weight.
+
+    With `leave_out`, the rows are the context rows themselves, and none attends to itself.
+    """
+    sq_dists_BNC = squared_distances(points_BND, context.points_BCD, context.sq_norms_BC)
+    dists_B1NC = (sq_dists_BNC.clamp(min=0) + VAR_EPS).sqrt()[:, None]
+    logits_BHNC = pad(keys_BHNJ, (0, 1), value=1.0) @ context.keys_BHCJ.mT
+    logits_BHNC = logits_BHNC.addcmul(dists_B1NC, -context.sharpness_BH11)
+    if leave_out:
+        with torch.no_grad():  # these get no attention, and so no gradient
+            logits_BHNC.diagonal(dim1=2, dim2=3).fill_(MASKED)
+    weights_BHNC = logits_BHNC.softmax(-1)
+    return weights_BHNC @ context.values_B1CE, weights_BHNC.max(-1, keepdim=True).values
 
 
-class AttentionLayer(nn.Module):
-    def __init__(self, width: int, last: bool) -> None:
-        super().__init__()
-        self.last = last
-        self.temperatures = zero_linear(width, 2 * HEADS)
-        self.key = nn.Linear(width // 2, HEADS * KEY_WIDTH, bias=False)
-        self.row_update = RowUpdate(width, n_evidence=4 * HEADS, take=-1.0 if last else 0.0)
+class AttentionParams(NamedTuple):
+    """The scales that a layer chose for one table, and the context rows under them."""
+
+    inv_lengthscales_B1D: Tensor
+    key_scale_BH11: Tensor
+    rmse_B1K: Tensor  # the unit of the residuals among the values
+    context: AttentionContext
+
+
+class AttentionLayer(Layer):
+    """Predicts estimate + the attention-weighted mean of the context's residuals."""
+
+    def __init__(self, config: ModelConfig, index: int) -> None:
+        super().__init__(config, index)
+        self.scale_head = zero_linear(config.width, 2 * HEADS)
+        self.key_head = nn.Linear(config.width // 2, HEADS * KEY_WIDTH, bias=False)
+        gate_bias = GATE_BIAS if self.kinds_after else LAST_GATE_BIAS
+        self.row_update = RowUpdate(config.width, n_aux=4 * HEADS, gate_bias=gate_bias)
 
     def encode(
-        self, columns: Columns, rows: Rows, targets: Targets
-    ) -> tuple[AttentionMemory, Columns, Rows]:
-        keys = self._keys(columns, rows, targets)
-        if self.last:  # nothing reads the context's rows after this, so they need not attend
-            trust = self.row_update.judge(rows, rows.estimate_BNK, targets, columns.table_BW)
-            return AttentionMemory(keys, trust), columns, rows
-        proposal_BCK, evidence = self._attend(keys, rows, targets, leave_out=True)
-        trust = self.row_update.judge(rows, proposal_BCK, targets, columns.table_BW)
-        rows = self.row_update(rows, proposal_BCK, evidence, trust, targets)
-        return AttentionMemory(keys, trust), columns, rows
+        self, columns: ColumnState, rows: RowState, targets: Targets
+    ) -> tuple[Any, ColumnState, RowState]:
+        """Cache the context's keys and values, and let each context row attend to the others."""
+        params, table_BW = self._params(columns, rows, targets), columns.table_token_BW
+        if not self.kinds_after:  # no layer reads the context rows again, so they need not attend
+            errors = self.row_update.summarize_errors(rows, rows.estimate_BNK, targets, table_BW)
+            return (params, errors), columns, rows
+        loo_pred_BCK, aux_features = self._predict(params, rows, targets, leave_out=True)
+        errors = self.row_update.summarize_errors(rows, loo_pred_BCK, targets, table_BW)
+        rows = self.row_update(rows, loo_pred_BCK, aux_features, errors, targets)
+        return (params, errors), columns, rows
 
-    def decode(self, memory: AttentionMemory, rows: Rows, targets: Targets) -> Rows:
-        proposal_BNK, evidence = self._attend(memory.keys, rows, targets, leave_out=False)
-        return self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
+    def decode(self, cache: Any, rows: RowState, targets: Targets) -> RowState:
+        """Let query rows attend to the context, and update them."""
+        params, errors = cache
+        layer_pred_BQK, aux_features = self._predict(params, rows, targets, leave_out=False)
+        return self.row_update(rows, layer_pred_BQK, aux_features, errors, targets)
 
-    def _keys(self, columns: Columns, rows: Rows, targets: Targets) -> Keys:
-        y_BCK = targets.values_BCK
+    def _params(self, columns: ColumnState, rows: RowState, targets: Targets) -> AttentionParams:
+        """Choose the scales, and compute the context's points, keys and values."""
+        y_BCK = targets.y_BCK
         residual_BCK = y_BCK - rows.estimate_BNK
-        spread_B1K = spread_of(residual_BCK)
-        surprise_BCK = residual_BCK / spread_B1K
-        start_E = y_BCK.new_tensor(START_SHARPNESS + START_MATCH)
-        temperatures_BE = (self.temperatures(normed(columns.table_BW)).clamp(-3, 3) + start_E).exp()
-        sharpness_BH11, match_BH11 = temperatures_BE[..., None, None].chunk(2, 1)
-        weights_BPF = columns.log_weights_BPFM[..., [SMOOTH, LOCAL]].exp().mean(-1)
-        roots_B1D = weights_BPF.flatten(1)[:, None].sqrt()
-        keys_BHCA = self._queries(rows, match_BH11)
-        points_BCD = rows.cells_BNPF.flatten(2) * roots_B1D
-        return Keys(
-            roots_B1D=roots_B1D,
+        rmse_B1K = rms(residual_BCK)
+        std_residual_BCK = residual_BCK / rmse_B1K
+        shifts = self.scale_head(normed(columns.table_token_BW))
+        init = y_BCK.new_tensor(INIT_LOG_SHARPNESS + INIT_LOG_KEY_SCALE)
+        scales = (shifts.clamp(-MAX_LOG_SHIFT, MAX_LOG_SHIFT) + init).exp()
+        sharpness_BH11, key_scale_BH11 = scales[..., None, None].chunk(2, 1)
+        ard_weights_BPF = columns.log_ard_weights_BPFR[..., [SMOOTH, LOCAL]].exp().mean(-1)
+        inv_lengthscales_B1D = ard_weights_BPF.flatten(1)[:, None].sqrt()
+        keys_BHCJ = self._keys(rows, key_scale_BH11)
+        points_BCD = rows.cells_BNPF.flatten(2) * inv_lengthscales_B1D
+        context = AttentionContext(
             points_BCD=points_BCD,
-            squares_BC=points_BCD.square().sum(-1),
+            sq_norms_BC=points_BCD.square().sum(-1),
+            # A softmax over more rows is flatter, which the log of their number makes up for.
             sharpness_BH11=sharpness_BH11 * math.log(y_BCK.shape[1] + 1),
-            match_BH11=match_BH11,
-            # With half its square taken off, a key's dot product ranks it by distance to a query.
-            keys_BHCA=torch.cat([keys_BHCA, keys_BHCA.square().sum(-1, keepdim=True) / -2], -1),
-            values_B1CE=torch.cat([surprise_BCK, y_BCK, surprise_BCK.abs()], -1)[:, None],
-            spread_B1K=spread_B1K,
+            keys_BHCJ=torch.cat([keys_BHCJ, keys_BHCJ.square().sum(-1, keepdim=True) / -2], -1),
+            values_B1CE=torch.cat([std_residual_BCK, y_BCK, std_residual_BCK.abs()], -1)[:, None],
         )
+        return AttentionParams(inv_lengthscales_B1D, key_scale_BH11, rmse_B1K, context)
 
-    def _queries(self, rows: Rows, match_BH11: Tensor) -> Tensor:
-        learned_BNKHA = self.key(normed(rows.tokens_BNKV)).unflatten(-1, (HEADS, KEY_WIDTH))
+    def _keys(self, rows: RowState, key_scale_BH11: Tensor) -> Tensor:
+        """Return [B, H, N, J]: for each output, the row's estimate and learned coordinates."""
+        learned_BNKH3 = self.key_head(normed(rows.tokens_BNKV)).unflatten(-1, (HEADS, KEY_WIDTH))
         estimate_BNKH1 = rows.estimate_BNK[..., None, None].expand(-1, -1, -1, HEADS, 1)
-        both_BNKHA = torch.cat([2 * estimate_BNKH1, learned_BNKHA], -1)
-        return both_BNKHA.permute(0, 3, 1, 2, 4).flatten(3) * match_BH11
+        both_BNKH4 = torch.cat([ESTIMATE_SCALE * estimate_BNKH1, learned_BNKH3], -1)
+        return both_BNKH4.permute(0, 3, 1, 2, 4).flatten(3) * key_scale_BH11
 
-    def _attend(
-        self, keys: Keys, rows: Rows, targets: Targets, leave_out: bool
+    def _predict(
+        self, params: AttentionParams, rows: RowState, targets: Targets, leave_out: bool
     ) -> tuple[Tensor, list[Tensor]]:
-        """A new estimate, and what each head read."""
-        points_BND = rows.cells_BNPF.flatten(2) * keys.roots_B1D
-        squares_BNC = squared_distances(points_BND, keys.points_BCD, keys.squares_BC)
-        distance_B1NC = (squares_BNC.clamp(min=0) + 1e-4).sqrt()[:, None]
-        queries_BHNA = pad(self._queries(rows, keys.match_BH11), (0, 1), value=1.0)
-        logits_BHNC = (queries_BHNA @ keys.keys_BHCA.mT).addcmul(
-            distance_B1NC, -keys.sharpness_BH11
-        )
-        if leave_out:
-            with torch.no_grad():  # these get no attention, and so no gradient
-                logits_BHNC.diagonal(dim1=2, dim2=3).fill_(-1e30)
-        attention_BHNC = logits_BHNC.softmax(-1)
-        surprise_BHNK, label_BHNK, size_BHNK = (attention_BHNC @ keys.values_B1CE).chunk(3, -1)
-
+        """Return the layer's prediction, and what each head read as auxiliary features."""
+        points_BND = rows.cells_BNPF.flatten(2) * params.inv_lengthscales_B1D
+        keys_BHNJ = self._keys(rows, params.key_scale_BH11)
+        means_BHNE, max_weight_BHN1 = attend(params.context, points_BND, keys_BHNJ, leave_out)
+        residual_BHNK, label_BHNK, abs_residual_BHNK = means_BHNE.chunk(3, -1)
         if targets.n_classes is None:
-            gap_BHNK = (label_BHNK - rows.estimate_BNK[:, None]) / keys.spread_B1K[:, None]
-            vote_BHNK = gap_BHNK.asinh()
+            offset_BHNK = label_BHNK - rows.estimate_BNK[:, None]
+            vote_BHNK = (offset_BHNK / params.rmse_B1K[:, None]).asinh()
         else:
-            shares_BHNK = targets.shares(label_BHNK.flatten(1, 2)).view_as(label_BHNK)
-            vote_BHNK = (shares_BHNK.clamp(min=0) + 3e-3).log() / 2 + 1
-        focus_BHN1 = attention_BHNC.max(-1, keepdim=True).values.log() / 2 + 1
-        reads = [(2 * surprise_BHNK).asinh(), vote_BHNK, (size_BHNK + 0.05).log(), focus_BHN1]
-        evidence = [head_BNK for read in reads for head_BNK in read.unbind(1)]
-        return rows.estimate_BNK + surprise_BHNK[:, :2].mean(1) * keys.spread_B1K, evidence
+            probs_BHNK = targets.probs(label_BHNK.flatten(1, 2)).view_as(label_BHNK)
+            vote_BHNK = (probs_BHNK.clamp(min=0) + 3e-3).log() / 2 + 1
+        aux_features = [
+            (2 * residual_BHNK).asinh(),
+            vote_BHNK,  # what the neighbours' labels say
+            (abs_residual_BHNK + 0.05).log(),  # how noisy the neighbourhood is
+            max_weight_BHN1.log() / 2 + 1,  # how much rests on one neighbour
+        ]
+        pred_BNK = rows.estimate_BNK + residual_BHNK[:, :LOCAL_HEADS].mean(1) * params.rmse_B1K
+        return pred_BNK, [head_BNK for feature in aux_features for head_BNK in feature.unbind(1)]

@@ -1,161 +1,171 @@
-"""The column stage: tokens for each feature, each column and the table, and the metrics they set.
+"""The column stage: tokens for each feature, each column and the table, and the ARD weights.
 
-The tokens never see single cells. They read what each layer found out about their part of the
-table, and answer with how much each feature should count in each of three metrics. Inputs are
-shifted and scaled by hand to about unit size, which a short run has no time to learn.
-
-Shape letters: B episodes, C context rows, P columns, F features of a cell, M metrics, W width,
-V half of it, E pieces of evidence, S kernel settings.
+The tokens never see single cells. They read statistics that a layer computed over the context,
+such as the gradient of the marginal likelihood, and answer with new ARD weights: how much each
+feature counts in the smooth, the local and the linear term of the kernel.
 """
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from mini_tabpfn.models.ridge.blocks import Mixer, mlp, normed, stack, zero_linear
-from mini_tabpfn.models.ridge.cells import FEATURES, SCORES, STEPS
-from mini_tabpfn.models.ridge.targets import OUTPUT_FACTS, Targets
+from mini_tabpfn.models.ridge.blocks import VAR_EPS, SetMLP, mlp, normed, stacked, zero_linear
+from mini_tabpfn.models.ridge.cells import BINS, FEATURES, SCORES
+from mini_tabpfn.models.ridge.targets import N_OUTPUT_AUX, Targets
 
-METRICS = 3
-SMOOTH, LOCAL, ADDITIVE = range(METRICS)
-# Log weights to start from, for a z-score, a normal score, a missing flag and the steps.
-NUMERIC_START = [
-    [0.0, -2.0, 0.0],
-    [-0.5, -2.0, -0.5],
-    [0.0, 0.0, 0.0],
-    *[[-3.0, 0.0, -0.5]] * STEPS,
-]
-NOMINAL_START = [[0.3, 1.0, 0.7]] * FEATURES
-COLUMN_GAIN, FEATURE_GAIN = 2.2, 0.7  # how far an untrained network follows a push
+N_ARD = 3  # sets of ARD weights, one for each term of the kernel
+SMOOTH, LOCAL, LINEAR = range(N_ARD)
+# Initial log ARD weights as (smooth, local, linear), for the z-score, the normal score, the missing
+# flag and the bins. The smooth term starts on the scores, and the local term on the bins.
+INIT_NUMERIC = [(0.0, -2.0, 0.0), (-0.5, -2.0, -0.5), (0.0, 0.0, 0.0)] + [(-3.0, 0.0, -0.5)] * BINS
+INIT_NOMINAL = [(0.3, 1.0, 0.7)] * FEATURES  # higher, since one-hots have little variance
+INIT_TOKEN_STD = 0.3  # tells the features apart without drowning their statistics
+COLUMN_STEP, FEATURE_STEP = 2.2, 0.7  # an untrained network's step sizes on the log ARD weights
+MIN_LOG_WEIGHT = -18  # switches a feature off, yet keeps its weight far from underflow
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
-    features_BPFV: Tensor
-    columns_BPW: Tensor
-    table_BW: Tensor
+class ColumnState(NamedTuple):
+    """What passes from layer to layer about the columns. Only the context shapes it."""
+
+    feature_tokens_BPFV: Tensor
+    column_tokens_BPW: Tensor
+    table_token_BW: Tensor
     variance_BPF: Tensor
-    log_weights_BPFM: Tensor  # in each metric, the rows have a total variance of one
-    settings_BS: Tensor | None = None  # what one ridge layer hands to the next
+    log_ard_weights_BPFR: Tensor  # in each set, the sum of weight x variance is 1
+    log_hyperparams_BS: Tensor | None = None  # None until a ridge layer has updated them
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """What a layer learned from the context. A push says which way a log weight should move."""
+class ColumnStats(NamedTuple):
+    """What a layer measured on the context, for each feature, each column and the table.
 
-    feature_BPFE: Tensor
-    column_BPE: Tensor
-    table_BE: Tensor
-    feature_push_BPFM: Tensor
-    column_push_BPM: Tensor
+    `log_weight_grad` is positive where a larger ARD weight would explain the labels better. In a
+    ridge layer it is the gradient of the marginal likelihood, rescaled to lie between -1 and 1.
+    """
+
+    aux_features_BPFE: Tensor
+    aux_features_BPE: Tensor
+    aux_features_BE: Tensor
+    log_weight_grad_BPFR: Tensor
+    log_weight_grad_BPR: Tensor
 
 
-def _normalised(log_weights_BPFM: Tensor, variance_BPF: Tensor) -> Tensor:
-    log_shares_BPFM = log_weights_BPFM + (variance_BPF[..., None] + 1e-4).log()
-    return (log_weights_BPFM - log_shares_BPFM.logsumexp((1, 2), keepdim=True)).clamp(min=-18)
+def _normalised(log_weights_BPFR: Tensor, variance_BPF: Tensor) -> Tensor:
+    """Divide each set of weights w by sum(w x variance), so that distances keep their scale."""
+    log_variances_BPFR = log_weights_BPFR + (variance_BPF[..., None] + VAR_EPS).log()
+    log_total_B11R = log_variances_BPFR.logsumexp((1, 2), keepdim=True)
+    return (log_weights_BPFR - log_total_B11R).clamp(min=MIN_LOG_WEIGHT)
 
 
 class ColumnEmbedding(nn.Module):
-    """The first tokens, from the shape of each column alone."""
+    """Makes the first tokens and ARD weights, from the distribution of each column."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.kinds_2FV = nn.Parameter(0.3 * torch.randn(2, FEATURES, width // 2))
-        self.log_weights_2FM = nn.Parameter(torch.tensor([NUMERIC_START, NOMINAL_START]))
-        self.feature = nn.Linear(3, width // 2)
-        self.column = nn.Linear(5, width)
-        self.table = nn.Linear(OUTPUT_FACTS + 2, width)
+        # Index 0 serves numeric columns, and index 1 nominal ones.
+        self.tokens_2FV = nn.Parameter(INIT_TOKEN_STD * torch.randn(2, FEATURES, width // 2))
+        self.log_ard_weights_2FR = nn.Parameter(torch.tensor([INIT_NUMERIC, INIT_NOMINAL]))
+        self.feature_in = nn.Linear(3, width // 2)
+        self.column_in = nn.Linear(5, width)
+        self.table_in = nn.Linear(N_OUTPUT_AUX + 2, width)
 
-    def forward(self, cells_BCPF: Tensor, nominal_BP: Tensor, targets: Targets) -> Columns:
+    def forward(self, cells_BCPF: Tensor, nominal_BP: Tensor, targets: Targets) -> ColumnState:
+        """Embed the moments of the context's features, and the size of the table."""
         n_context, n_columns = cells_BCPF.shape[1:3]
         squares_BCPF = cells_BCPF.square()
         variance_BPF = squares_BCPF.mean(1)
-        skew_BPF = (squares_BCPF * cells_BCPF).mean(1) / (variance_BPF + 1e-4) ** 1.5
+        skew_BPF = (squares_BCPF * cells_BCPF).mean(1) / (variance_BPF + VAR_EPS) ** 1.5
         is_nominal_BP = nominal_BP.to(cells_BCPF)
-        feature_facts = [
-            (variance_BPF * n_context + 1).log() / 2 - 1,
+        feature_aux = [
+            (variance_BPF * n_context + 1).log() / 2 - 1,  # how many rows the feature sets apart
             (variance_BPF + 1e-3).log() / 2 + 1,
             skew_BPF.asinh() / 2,
         ]
-        column_facts = [
+        column_aux = [
             is_nominal_BP,
             3 * (cells_BCPF[..., 0] * cells_BCPF[..., 1]).mean(1) - 2,  # how Gaussian it is
             skew_BPF[..., 0].abs().asinh(),
-            3 * variance_BPF[..., SCORES].sqrt(),  # how many gaps it has
-            (variance_BPF > 0).to(cells_BCPF).mean(-1),  # how many values it has
+            3 * variance_BPF[..., SCORES].sqrt(),  # how many missing cells it has
+            (variance_BPF > 0).to(cells_BCPF).mean(-1),  # how many distinct values it has
         ]
         size_B = torch.full_like(is_nominal_BP[:, 0], n_columns / 10).log()
-        table_facts = [targets.facts_B1KE.mean((1, 2)), stack([size_B, is_nominal_BP.mean(1)])]
+        columns_aux_B2 = stacked([size_B, is_nominal_BP.mean(1)])
+        table_aux = [targets.aux_features_B1KE.mean((1, 2)), columns_aux_B2]
 
-        def by_kind(choices_2FX: Tensor) -> Tensor:
-            return torch.where(nominal_BP[..., None, None], choices_2FX[1], choices_2FX[0])
+        def by_kind(choices: Tensor) -> Tensor:
+            return torch.where(nominal_BP[..., None, None], choices[1], choices[0])
 
-        return Columns(
-            features_BPFV=by_kind(self.kinds_2FV) + self.feature(stack(feature_facts)),
-            columns_BPW=self.column(stack(column_facts)),
-            table_BW=self.table(torch.cat(table_facts, -1)),
+        return ColumnState(
+            feature_tokens_BPFV=by_kind(self.tokens_2FV) + self.feature_in(stacked(feature_aux)),
+            column_tokens_BPW=self.column_in(stacked(column_aux)),
+            table_token_BW=self.table_in(torch.cat(table_aux, -1)),
             variance_BPF=variance_BPF,
-            log_weights_BPFM=_normalised(by_kind(self.log_weights_2FM), variance_BPF),
+            log_ard_weights_BPFR=_normalised(by_kind(self.log_ard_weights_2FR), variance_BPF),
         )
 
 
 class ColumnUpdate(nn.Module):
-    """Findings flow up from features to columns to the table, and new weights flow back down."""
+    """Updates the tokens from a layer's `ColumnStats`, and takes a step on the ARD weights.
+
+    `n_feature`, `n_column` and `n_table` are the numbers of auxiliary features at each level.
+    """
 
     def __init__(self, width: int, n_feature: int, n_column: int, n_table: int) -> None:
         super().__init__()
         half = width // 2
-        self.read_feature = nn.Linear(n_feature + 2 * METRICS, half)
-        self.read_column = nn.Linear(n_column + 2 * METRICS + half, width)
-        self.read_table = nn.Linear(n_table + 2 * width, width)
-        self.table_mixer = mlp(width, 2 * width, width)
+        self.feature_in = nn.Linear(n_feature + 2 * N_ARD, half)
+        self.column_in = nn.Linear(n_column + 2 * N_ARD + half, width)
+        self.table_in = nn.Linear(n_table + 2 * width, width)
+        self.table_mlp = mlp(width, 2 * width, width)
         self.table_to_columns = nn.Linear(width, width, bias=False)
-        self.column_mixer = Mixer(width)
+        self.column_mlp = SetMLP(width)
         self.column_to_features = nn.Linear(width, half, bias=False)
-        self.feature_mixer = mlp(half, width, half)
-        self.column_step = zero_linear(width, 2 * METRICS)
-        self.feature_step = zero_linear(half, 2 * METRICS)
+        self.feature_mlp = mlp(half, width, half)
+        self.column_step = zero_linear(width, 2 * N_ARD)
+        self.feature_step = zero_linear(half, 2 * N_ARD)
 
-    def forward(self, state: Columns, findings: Findings) -> Columns:
-        n_columns = state.columns_BPW.shape[1]
-        shares_BPFM = state.log_weights_BPFM.exp() * state.variance_BPF[..., None]
-        shares_BPM = shares_BPFM.sum(2)
-        feature_inputs = [
-            findings.feature_BPFE,
-            2 * findings.feature_push_BPFM,
-            (shares_BPFM * n_columns + 1e-4).log() / 3 + 1,
+    def forward(self, state: ColumnState, stats: ColumnStats) -> ColumnState:
+        """Take the step: log weight += shift + step size * log_weight_grad.
+
+        It is taken for each column as a whole and for each of its features. The tokens choose the
+        shifts, which start at zero, and the step sizes.
+        """
+        n_columns = state.variance_BPF.shape[1]
+        # A feature's importance is its share of the mean squared distance between rows.
+        importance_BPFR = state.log_ard_weights_BPFR.exp() * state.variance_BPF[..., None]
+        importance_BPR = importance_BPFR.sum(2)
+
+        # Upwards: from the features to their column, and from the columns to the table.
+        feature_aux = [
+            stats.aux_features_BPFE,
+            2 * stats.log_weight_grad_BPFR,
+            (importance_BPFR * n_columns + 1e-4).log() / 3 + 1,
         ]
-        features_BPFV = state.features_BPFV + self.read_feature(torch.cat(feature_inputs, -1))
-        column_inputs = [
-            findings.column_BPE,
-            2 * findings.column_push_BPM,
-            (shares_BPM * n_columns + 1e-4).log() / 2,
+        features_BPFV = state.feature_tokens_BPFV + self.feature_in(torch.cat(feature_aux, -1))
+        column_aux = [
+            stats.aux_features_BPE,
+            2 * stats.log_weight_grad_BPR,
+            (importance_BPR * n_columns + 1e-4).log() / 2,
             features_BPFV.mean(2),
         ]
-        columns_BPW = state.columns_BPW + self.read_column(torch.cat(column_inputs, -1))
-        inputs_BPW = normed(columns_BPW)
-        important_BW = (inputs_BPW * shares_BPM.mean(-1, keepdim=True)).sum(1)
-        table_inputs = [findings.table_BE, inputs_BPW.mean(1), important_BW]
-        table_BW = state.table_BW + self.read_table(torch.cat(table_inputs, -1))
+        columns_BPW = state.column_tokens_BPW + self.column_in(torch.cat(column_aux, -1))
+        normed_BPW = normed(columns_BPW)
+        important_BW = (normed_BPW * importance_BPR.mean(-1, keepdim=True)).sum(1)
+        table_aux = [stats.aux_features_BE, normed_BPW.mean(1), important_BW]
+        table_BW = state.table_token_BW + self.table_in(torch.cat(table_aux, -1))
 
-        table_BW = table_BW + self.table_mixer(normed(table_BW))
-        columns_BPW = self.column_mixer(columns_BPW + self.table_to_columns(table_BW)[:, None])
-        outputs_BPW = normed(columns_BPW)
-        from_column_BP1V = self.column_to_features(outputs_BPW)[:, :, None]
-        features_BPFV = features_BPFV + self.feature_mixer(normed(features_BPFV + from_column_BP1V))
+        # Downwards: from the table to the columns, and from each column to its features.
+        table_BW = table_BW + self.table_mlp(normed(table_BW))
+        columns_BPW = self.column_mlp(columns_BPW + self.table_to_columns(table_BW)[:, None])
+        normed_BPW = normed(columns_BPW)
+        from_column_BP1V = self.column_to_features(normed_BPW)[:, :, None]
+        features_BPFV = features_BPFV + self.feature_mlp(normed(features_BPFV + from_column_BP1V))
 
-        shift_BPM, gain_BPM = self.column_step(outputs_BPW).chunk(2, -1)
-        shift_BPFM, gain_BPFM = self.feature_step(normed(features_BPFV)).chunk(2, -1)
-        log_weights_BPFM = (
-            state.log_weights_BPFM
-            + (shift_BPM + COLUMN_GAIN * (1 + gain_BPM) * findings.column_push_BPM)[:, :, None]
-            + (shift_BPFM + (FEATURE_GAIN + gain_BPFM) * findings.feature_push_BPFM)
-        )
-        return replace(
-            state,
-            features_BPFV=features_BPFV,
-            columns_BPW=columns_BPW,
-            table_BW=table_BW,
-            log_weights_BPFM=_normalised(log_weights_BPFM, state.variance_BPF),
-        )
+        shift_BPR, gain_BPR = self.column_step(normed_BPW).chunk(2, -1)
+        shift_BPFR, gain_BPFR = self.feature_step(normed(features_BPFV)).chunk(2, -1)
+        step_BPR = shift_BPR + COLUMN_STEP * (1 + gain_BPR) * stats.log_weight_grad_BPR
+        step_BPFR = shift_BPFR + (FEATURE_STEP + gain_BPFR) * stats.log_weight_grad_BPFR
+        log_weights_BPFR = state.log_ard_weights_BPFR + step_BPR[:, :, None] + step_BPFR
+        log_weights_BPFR = _normalised(log_weights_BPFR, state.variance_BPF)
+        tokens = features_BPFV, columns_BPW, table_BW
+        return ColumnState(*tokens, state.variance_BPF, log_weights_BPFR, state.log_hyperparams_BS)

@@ -1,169 +1,118 @@
-"""The kernel of a ridge layer, and its exact solve.
+"""The kernel of a ridge layer and its linear algebra, in plain PyTorch. Nothing here has weights.
 
-    k(a, b) = sum over two terms of height(a) height(b) matern(|point(a) - point(b)|)
-              + curves(a) . curves(b)
+    k(a, b) = sum over two terms of amplitude(a) amplitude(b) matern(|point(a) - point(b)|)
+              + linear_features(a) . linear_features(b)
 
-Each Matern 5/2 term has a metric of its own. One is broad and smooth. The other is local and
-tree-like, and is tall only where rows are hard to predict. The dot product adds a curve in each
-column's features. The backward passes are written out: they use the symmetry of the matrices, which
-autograd cannot see, to do half the products.
+    matern(d) = (1 + d + d^2 / 3) exp(-d)
 
-Shape letters: B episodes, T terms, N rows, C context rows, D coordinates of a row, K outputs.
+That is the Matern 5/2 kernel, with its factor sqrt(5) taken into the length scale. A row's point
+is its features times their inverse length scales, and each term has length scales of its own. The
+smooth term is broad. The local term is narrow and tree-like. The linear term is linear in the
+features, which include thermometer bins, so it fits one curve for each column.
+
+Autograd can differentiate every function here. The network calls them through `backward.py`, which
+adds faster gradients. Methods that end in `_` work in place, to spare copies of large matrices.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from mini_tabpfn.models.ridge.blocks import full_precision
 
-TERMS = 2
-RESCUE = 0.01  # of the diagonal, added to a matrix that rounding has left without a factor
+TERMS = 2  # smooth and local
+MIN_SQ_DIST = 1e-20  # rounding can make a square negative, and the root has no derivative at zero
+RETRY_JITTER = 0.01  # the share by which a diagonal is raised if its Cholesky factorisation fails
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding:
-    """Rows as the kernel sees them."""
+class KernelInputs:
+    """All that the kernel needs to know about some rows."""
 
-    points_BTND: Tensor
-    log_heights_BTN: Tensor
-    curves_BND: Tensor
+    points_BTNX: Tensor
+    log_amplitudes_BTN: Tensor
+    linear_features_BND: Tensor
 
     @cached_property
-    def squares_BTN(self) -> Tensor:
-        """Of the points' lengths. Kept, or every query would read the whole context twice."""
-        return self.points_BTND.detach().square().sum(-1)
+    def sq_norms_BTN(self) -> Tensor:
+        """|point|^2, without a gradient. It is kept so that no query has to compute it again."""
+        return self.points_BTNX.detach().square().sum(-1)
 
-    def to(self, dtype: torch.dtype) -> "Embedding":
-        """With the Matern terms in another precision."""
-        return Embedding(
-            self.points_BTND.to(dtype), self.log_heights_BTN.to(dtype), self.curves_BND
-        )
+    def to(self, dtype: torch.dtype) -> "KernelInputs":
+        """Return the same rows, with the inputs of the Matern terms in another precision."""
+        matern_inputs = self.points_BTNX.to(dtype), self.log_amplitudes_BTN.to(dtype)
+        return KernelInputs(*matern_inputs, self.linear_features_BND)
 
-    def own_variance(self) -> Tensor:
-        """k(a, a), as [B, N, 1]."""
-        heights_BN = (2 * self.log_heights_BTN).exp().sum(1)
-        return (heights_BN + self.curves_BND.square().sum(-1))[..., None]
-
-
-def squared_distances(a_ND: Tensor, b_CD: Tensor, b_squares_C: Tensor) -> Tensor:
-    with full_precision(a_ND):  # bfloat16 would lose the near rows
-        products_NC = (-2 * a_ND) @ b_CD.mT
-    return products_NC.add_(a_ND.square().sum(-1)[..., None]).add_(b_squares_C[..., None, :])
+    def prior_var(self) -> Tensor:
+        """Return k(a, a) = sum of amplitude^2 + |linear_features|^2, as [B, N, 1]."""
+        matern_BN = (2 * self.log_amplitudes_BTN).exp().sum(1)
+        return (matern_BN + self.linear_features_BND.square().sum(-1))[..., None]
 
 
-def _pull(weights_NC: Tensor, a_ND: Tensor, b_CD: Tensor) -> Tensor:
-    """For each row i, the sum over rows j of weight_ij (b_j - a_i)."""
-    return (weights_NC @ b_CD).addcmul_(weights_NC.sum(-1, keepdim=True), a_ND, value=-1)
+def squared_distances(a_NX: Tensor, b_CX: Tensor, b_sq_norms_C: Tensor) -> Tensor:
+    """Return |a - b|^2 = |a|^2 - 2 a.b + |b|^2 for every pair of rows, as [..., N, C]."""
+    with full_precision(a_NX):  # bfloat16 would lose the distances between close rows
+        products_NC = (-2 * a_NX) @ b_CX.mT
+    return products_NC.add_(a_NX.square().sum(-1)[..., None]).add_(b_sq_norms_C[..., None, :])
 
 
-class Matern(torch.autograd.Function):
-    """The terms' sum, then each term, its slope -3 k'(d) / d, and d squared."""
+def matern_gram(
+    a_BTNX: Tensor, b_BTCX: Tensor, log_h_a_BTN: Tensor, log_h_b_BTC: Tensor, b_sq_norms_BTC: Tensor
+) -> tuple[Tensor, ...]:
+    """Evaluate the Matern terms between the points a and b, whose amplitudes are h_a and h_b.
 
-    @staticmethod
-    def forward(
-        ctx: Any,
-        a_BTND: Tensor,
-        b_BTCD: Tensor,
-        log_a_BTN: Tensor,
-        log_b_BTC: Tensor,
-        b_squares_BTC: Tensor,
-    ) -> tuple[Tensor, ...]:
-        squares_BTNC = squared_distances(a_BTND, b_BTCD, b_squares_BTC).clamp_(min=0)
-        distances_BTNC = squares_BTNC.sqrt()
-        decay_BTNC = (log_a_BTN[..., None] - distances_BTNC).add_(log_b_BTC[:, :, None]).exp_()
-        slopes_BTNC = distances_BTNC.add_(1).mul_(decay_BTNC)
-        terms_BTNC = torch.addcmul(slopes_BTNC, squares_BTNC, decay_BTNC, value=1 / 3)
-        ctx.symmetric = a_BTND is b_BTCD
-        ctx.save_for_backward(a_BTND, b_BTCD, terms_BTNC, slopes_BTNC, decay_BTNC)
-        ctx.set_materialize_grads(False)
-        return terms_BTNC[:, 0] + terms_BTNC[:, 1], terms_BTNC, slopes_BTNC, squares_BTNC
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        a_BTND, b_BTCD, terms_BTNC, slopes_BTNC, decay_BTNC = ctx.saved_tensors
-        d_sum_BNC, d_terms_BTNC, d_slopes_BTNC, d_squares_BTNC = grads
-        d_each_BTNC = terms_BTNC.new_zeros(()) if d_sum_BNC is None else d_sum_BNC[:, None]
-        if d_terms_BTNC is not None:  # this and the next two, only in a kernel that is examined
-            d_each_BTNC = d_each_BTNC + d_terms_BTNC
-        d_logs_BTNC, weights_BTNC = d_each_BTNC * terms_BTNC, d_each_BTNC / 3 * slopes_BTNC
-        if d_slopes_BTNC is not None:
-            d_logs_BTNC.addcmul_(d_slopes_BTNC, slopes_BTNC)
-            weights_BTNC.addcmul_(d_slopes_BTNC, decay_BTNC)
-        if d_squares_BTNC is not None:
-            weights_BTNC.sub_(d_squares_BTNC, alpha=2)
-        d_logs = d_logs_BTNC.sum(-1), d_logs_BTNC.sum(-2)
-        if ctx.symmetric:
-            return _pull(weights_BTNC + weights_BTNC.mT, a_BTND, a_BTND), None, *d_logs, None
-        d_b_BTCD = _pull(weights_BTNC.mT, b_BTCD, a_BTND)
-        return _pull(weights_BTNC, a_BTND, b_BTCD), d_b_BTCD, *d_logs, None
-
-
-def matern(a: Embedding, b: Embedding) -> tuple[Tensor, ...]:
-    heights = a.log_heights_BTN, b.log_heights_BTN
-    return Matern.apply(a.points_BTND, b.points_BTND, *heights, b.squares_BTN)
-
-
-class Solve(torch.autograd.Function):
-    """For A = near + curves curves' + noise: A^-1 y, the diagonal of A^-1, and A^-1.
-
-    Also, for reading only: the Cholesky factor of A.
+    Returns
+    -------
+    gram_BNC : Tensor
+        The sum of the two terms. The other results are by-products that derivatives need.
+    terms_BTNC : Tensor
+        h_a h_b (1 + d + d^2 / 3) exp(-d).
+    slopes_BTNC : Tensor
+        h_a h_b (1 + d) exp(-d). A term's derivative by d^2 is -slope / 6.
+    sq_dists_BTNC : Tensor
+        d^2.
+    decay_BTNC : Tensor
+        h_a h_b exp(-d). A slope's derivative by d^2 is -decay / 2.
     """
-
-    @staticmethod
-    def forward(
-        ctx: Any, near_BCC: Tensor, curves_BCD: Tensor, noise_BC1: Tensor, y_BCK: Tensor
-    ) -> tuple[Tensor, ...]:
-        matrix_BCC = torch.baddbmm(near_BCC, curves_BCD, curves_BCD.mT)
-        diagonal_BC = matrix_BCC.diagonal(dim1=1, dim2=2).add_(noise_BC1[..., 0])
-        # LAPACK works by columns; transposing a symmetric matrix saves it two copies.
-        factor_BCC, failed_B = torch.linalg.cholesky_ex(matrix_BCC.mT)
-        if failed_B.any():  # thousands of equal rows can be too much for float32
-            diagonal_BC[failed_B > 0] *= 1 + RESCUE
-            factor_BCC = torch.linalg.cholesky(matrix_BCC.mT)
-        inverse_BCC = torch.cholesky_inverse(factor_BCC).mT
-        alpha_BCK = inverse_BCC @ y_BCK
-        ctx.save_for_backward(curves_BCD, inverse_BCC, alpha_BCK)
-        ctx.mark_non_differentiable(factor_BCC)
-        ctx.set_materialize_grads(False)
-        precision_BC1 = inverse_BCC.diagonal(dim1=1, dim2=2)[..., None].clone()
-        return alpha_BCK, precision_BC1, inverse_BCC, factor_BCC
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-        curves_BCD, inverse_BCC, alpha_BCK = ctx.saved_tensors
-        d_alpha_BCK, d_precision_BC1, d_inverse_BCC, _ = grads
-        d_y_BCK = inverse_BCC @ d_alpha_BCK
-        left, right = torch.cat([d_y_BCK, alpha_BCK], -1), torch.cat([alpha_BCK, d_y_BCK], -1)
-        d_matrix_BCC = left @ (right.mT / -2)
-        half_BCC = inverse_BCC * (0 if d_precision_BC1 is None else d_precision_BC1)
-        if d_inverse_BCC is not None:
-            half_BCC.baddbmm_(d_inverse_BCC + d_inverse_BCC.mT, inverse_BCC, alpha=0.5)
-        d_matrix_BCC.baddbmm_(inverse_BCC, half_BCC, alpha=-1)
-        d_noise_BC1 = d_matrix_BCC.diagonal(dim1=1, dim2=2)[..., None]
-        return d_matrix_BCC, (d_matrix_BCC @ curves_BCD).mul_(2), d_noise_BC1, d_y_BCK
+    sq_dists_BTNC = squared_distances(a_BTNX, b_BTCX, b_sq_norms_BTC).clamp_(min=MIN_SQ_DIST)
+    dists_BTNC = sq_dists_BTNC.sqrt()
+    decay_BTNC = (log_h_a_BTN[..., None] - dists_BTNC).add_(log_h_b_BTC[:, :, None]).exp_()
+    # Only autograd needs the distances again; otherwise their memory is reused.
+    one_plus_BTNC = dists_BTNC + 1 if dists_BTNC.requires_grad else dists_BTNC.add_(1)
+    slopes_BTNC = one_plus_BTNC.mul_(decay_BTNC)
+    terms_BTNC = torch.addcmul(slopes_BTNC, sq_dists_BTNC, decay_BTNC, value=1 / 3)
+    return terms_BTNC[:, 0] + terms_BTNC[:, 1], terms_BTNC, slopes_BTNC, sq_dists_BTNC, decay_BTNC
 
 
-class QuadraticForms(torch.autograd.Function):
-    """x' A x for each symmetric matrix A and each column x of the cells: [B, T, D]."""
+def solve(
+    matern_gram_BCC: Tensor, linear_features_BCD: Tensor, noise_BC1: Tensor, y_BCK: Tensor
+) -> tuple[Tensor, ...]:
+    """Solve A alpha = y, for A = matern_gram + linear_features linear_features' + diag(noise).
 
-    @staticmethod
-    def forward(ctx: Any, matrices_BTCC: Tensor, cells_BCD: Tensor) -> Tensor:
-        products_BTCD = (matrices_BTCC.flatten(1, 2) @ cells_BCD).unflatten(
-            1, matrices_BTCC.shape[1:3]
-        )
-        ctx.save_for_backward(cells_BCD, products_BTCD)
-        return (products_BTCD * cells_BCD[:, None]).sum(2)
+    Returns
+    -------
+    alpha_BCK : Tensor
+        A^-1 y.
+    inverse_diag_BC1, inverse_BCC : Tensor
+        The diagonal of A^-1, and all of it.
+    cholesky_BCC : Tensor
+        The lower triangular L with A = L L'.
+    """
+    covariance_BCC = torch.baddbmm(matern_gram_BCC, linear_features_BCD, linear_features_BCD.mT)
+    diagonal_BC = covariance_BCC.diagonal(dim1=1, dim2=2).add_(noise_BC1[..., 0])
+    # LAPACK works by columns; transposing a symmetric matrix saves it two copies.
+    cholesky_BCC, failed_B = torch.linalg.cholesky_ex(covariance_BCC.mT)
+    if failed_B.any():  # thousands of equal rows can be too much for float32
+        diagonal_BC[failed_B > 0] *= 1 + RETRY_JITTER
+        cholesky_BCC = torch.linalg.cholesky(covariance_BCC.mT)
+    inverse_BCC = torch.cholesky_inverse(cholesky_BCC).mT
+    inverse_diag_BC1 = inverse_BCC.diagonal(dim1=1, dim2=2)[..., None].clone()
+    return inverse_BCC @ y_BCK, inverse_diag_BC1, inverse_BCC, cholesky_BCC
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor | None]:
-        cells_BCD, products_BTCD = ctx.saved_tensors
-        d_forms_BT1D = grads[0][:, :, None]
-        d_matrices_BTCC = ((d_forms_BT1D * cells_BCD[:, None]).flatten(1, 2) @ cells_BCD.mT).view(
-            *products_BTCD.shape[:3], -1
-        )
-        d_cells_BCD = (2 * d_forms_BT1D * products_BTCD).sum(1) if ctx.needs_input_grad[1] else None
-        return d_matrices_BTCC, d_cells_BCD
+
+def quadratic_forms(matrices_BTCC: Tensor, cells_BCD: Tensor) -> tuple[Tensor, Tensor]:
+    """Return x' M x for each symmetric matrix M and each feature x, as [B, T, D], and each M x."""
+    products_BTCD = (matrices_BTCC.flatten(1, 2) @ cells_BCD).unflatten(1, matrices_BTCC.shape[1:3])
+    return (products_BTCD * cells_BCD[:, None]).sum(2), products_BTCD

@@ -1,123 +1,160 @@
-"""What a ridge solve says about its own kernel.
+"""The gradient of the marginal likelihood: how a solved context says its kernel should change.
 
-Read as a Gaussian process, the context has a marginal likelihood. Its derivative by any log
-setting is half of (fit - cost): how much more of the labels that setting would explain, less the
-freedom that it would add. The column tokens get both parts, and learn how far to follow them.
-Pretraining differentiates through all of this, so an early layer learns to pose the problem that
-tells the later ones most.
+With A the covariance of the labels and alpha = A^-1 y, the log marginal likelihood L has
 
-Shape letters: B episodes, T terms, C context rows, P columns, F features, D = P x F, K outputs,
-M metrics (the terms', then the curves'), S settings (see `SETTINGS`), Z scores of a cell.
+    2 dL/dt = alpha' (dA/dt) alpha - trace(A^-1 dA/dt) = data_fit - complexity
+
+for any parameter t of the kernel (Rasmussen and Williams 2006, equation 5.9). The first part is
+how much better a larger t would explain the labels, and the second is the price of the freedom
+that it adds. Every gradient in this file is that difference, without the half.
+
+Nothing here has weights. The results are inputs of the networks in `hyperparameter_update.py`, so
+they are part of the forward pass, and pretraining differentiates through them.
 """
-
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from mini_tabpfn.models.ridge.blocks import soft_clip, stack
+from mini_tabpfn.models.ridge.backward import QuadraticForms
+from mini_tabpfn.models.ridge.blocks import TINY, VAR_EPS, soft_clip, stacked
 from mini_tabpfn.models.ridge.cells import SCORES
-from mini_tabpfn.models.ridge.columns import METRICS, SMOOTH, Findings
-from mini_tabpfn.models.ridge.kernel import QuadraticForms
-from mini_tabpfn.models.ridge.mixing import PairFindings, scores_of
+from mini_tabpfn.models.ridge.column_mixing import PairStats, scores_of
+from mini_tabpfn.models.ridge.columns import LINEAR, N_ARD, SMOOTH, ColumnStats
+from mini_tabpfn.models.ridge.gaussian_process import Solution
 
-SETTINGS = 6  # each term's inverse length scale, then the variances: each term, curves, noise
-EVIDENCE = {"n_feature": 2 * METRICS, "n_column": 3 * METRICS, "n_table": 3 * SETTINGS + 1}
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    y_BCK: Tensor
-    alpha_BCK: Tensor
-    inverse_BCC: Tensor
-    noise_BC1: Tensor
-    terms_BTCC: Tensor
-    slopes_BTCC: Tensor
-    squares_BTCC: Tensor
+# In order: the log inverse length scales of the smooth and the local term, and the log variances of
+# the smooth term, the local term, the linear term and the noise.
+HYPERPARAMS = 6
+N_AUX = {"n_feature": 2 * N_ARD, "n_column": 3 * N_ARD, "n_table": 3 * HYPERPARAMS + 1}
+# The damping grows with the gradient, so that a Newton step from far away stays about 1 in size.
+DAMPING, DAMPING_PER_GRAD = 3, 0.3
+MAX_NEWTON_STEP = 2  # in log units; the quadratic approximation does not hold further out
 
 
-def examine(
-    solution: Solution, cells_BCPF: Tensor, roots_BMD: Tensor
-) -> tuple[Findings, PairFindings, Tensor]:
-    """Findings on columns and on their pairs, and a Newton step [B, S] on the log settings."""
+def marginal_likelihood_grads(
+    solution: Solution, cells_BCPF: Tensor, inv_lengthscales_BRD: Tensor
+) -> tuple[ColumnStats, PairStats, Tensor]:
+    """Differentiate the marginal likelihood by the ARD weights and by the hyperparameters.
+
+    Returns
+    -------
+    column_stats : ColumnStats
+        The data fit, the complexity and their difference, for each log ARD weight.
+    pair_stats : PairStats
+        The gradient for mixing each pair of columns.
+    newton_step_BS : Tensor
+        A damped Newton step on the log hyperparameters.
+    """
     n_episodes, n_context, n_columns, _ = cells_BCPF.shape
     cells_BCD, inverse_BCC = cells_BCPF.flatten(2), solution.inverse_BCC
-    # The kernel's overall size does not change its predictions, so it is set to its best value.
-    size_B11 = (solution.alpha_BCK * solution.y_BCK).sum((1, 2), keepdim=True) / n_context + 1e-4
-    alpha_BCK = solution.alpha_BCK / size_B11.sqrt()
-    loads_BDK = cells_BCD.mT @ alpha_BCK
+    # Multiplying A by a number changes no prediction, so that number is set to its best value,
+    # y' A^-1 y / C. Dividing alpha by its root has that effect on every data fit.
+    scale_B11 = (solution.alpha_BCK * solution.y_BCK).sum((1, 2), keepdim=True) / n_context
+    scale_B11 = scale_B11 + VAR_EPS
+    alpha_BCK = solution.alpha_BCK / scale_B11.sqrt()
+    projections_BDK = cells_BCD.mT @ alpha_BCK
 
-    def stretch(weights_BCC: Tensor) -> Tensor:
-        """As a quadratic form in a feature: the weighted sum of each term's derivative by it."""
-        form_BTCC = weights_BCC[:, None] / 3 * solution.slopes_BTCC
-        form_BTCC.diagonal(dim1=2, dim2=3).sub_(form_BTCC.sum(-1))
-        return form_BTCC
-
-    def by_feature(values_BMD: Tensor) -> Tensor:
-        return values_BMD.mT.reshape(n_episodes, n_columns, -1, METRICS)
-
-    fit_BTCC, cost_BTCC = stretch(alpha_BCK @ alpha_BCK.mT), stretch(inverse_BCC)
+    # By the weight of a feature x, data fit and complexity are both quadratic forms x' M x. For the
+    # linear term dA/dw = x x', so M is alpha alpha' or A^-1. For the Matern terms, see below.
+    fit_BTCC = _matern_form(alpha_BCK @ alpha_BCK.mT, solution.slopes_BTCC)
+    complexity_BTCC = _matern_form(inverse_BCC, solution.slopes_BTCC)
     forms = QuadraticForms.apply
-    fit_BMD = torch.cat([forms(fit_BTCC, cells_BCD), loads_BDK.square().sum(-1)[:, None]], 1)
-    cost_BMD = torch.cat([forms(cost_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)], 1)
-    weights_BMD = roots_BMD.square()
-    fit_BPFM, cost_BPFM = by_feature(fit_BMD * weights_BMD), by_feature(cost_BMD * weights_BMD)
-    fit_BPM, cost_BPM = fit_BPFM.sum(2), cost_BPFM.sum(2)
-    # Without the weights: what a feature that is switched off would bring.
-    promise_BPFM = by_feature(fit_BMD - cost_BMD) / (10 * n_columns)
+    fits = [forms(fit_BTCC, cells_BCD), projections_BDK.square().sum(-1)[:, None]]
+    complexities = [forms(complexity_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)]
+    data_fit_BRD, complexity_BRD = torch.cat(fits, 1), torch.cat(complexities, 1)
 
-    curves_BCK = cells_BCD @ (weights_BMD[:, -1, :, None] * loads_BDK)
-    table_BE, newton_BS = _settings(solution, alpha_BCK, curves_BCK, cost_BPM[..., -1].sum(1))
-    findings = Findings(
-        feature_BPFE=torch.cat([3 * (fit_BPFM - cost_BPFM), promise_BPFM], -1).asinh() / 2,
-        column_BPE=torch.cat([fit_BPM - cost_BPM, 3 * fit_BPM, 3 * cost_BPM], -1).asinh() / 2,
-        table_BE=torch.cat([table_BE, size_B11[:, 0].log() / 2], -1),
-        feature_push_BPFM=_balance(fit_BPFM, cost_BPFM, 1e-6),
-        column_push_BPM=_balance(fit_BPM, cost_BPM, 1e-6),
+    def by_feature(values_BRD: Tensor) -> Tensor:
+        return values_BRD.mT.reshape(n_episodes, n_columns, -1, N_ARD)
+
+    # The derivative by log w is w times the derivative by w.
+    weights_BRD = inv_lengthscales_BRD.square()
+    data_fit_BPFR = by_feature(data_fit_BRD * weights_BRD)
+    complexity_BPFR = by_feature(complexity_BRD * weights_BRD)
+    data_fit_BPR, complexity_BPR = data_fit_BPFR.sum(2), complexity_BPFR.sum(2)
+
+    linear_pred_BCK = cells_BCD @ (weights_BRD[:, LINEAR, :, None] * projections_BDK)
+    newton_step_BS, table_aux = _newton_step(
+        solution, alpha_BCK, linear_pred_BCK, complexity_BPR[..., LINEAR].sum(1)
+    )
+    # The gradient by w itself shows what a feature that is switched off would bring.
+    weight_grad_BPFR = by_feature(data_fit_BRD - complexity_BRD) / (10 * n_columns)
+    feature_aux = [3 * (data_fit_BPFR - complexity_BPFR), weight_grad_BPFR]
+    column_aux = [data_fit_BPR - complexity_BPR, 3 * data_fit_BPR, 3 * complexity_BPR]
+    column_stats = ColumnStats(
+        aux_features_BPFE=torch.cat(feature_aux, -1).asinh() / 2,
+        aux_features_BPE=torch.cat(column_aux, -1).asinh() / 2,
+        aux_features_BE=torch.cat([*table_aux, scale_B11[:, 0].log() / 2], -1),
+        log_weight_grad_BPFR=_relative_grad(data_fit_BPFR, complexity_BPFR),
+        log_weight_grad_BPR=_relative_grad(data_fit_BPR, complexity_BPR),
     )
 
-    gradient_BCC = fit_BTCC[:, SMOOTH] - cost_BTCC[:, SMOOTH]
+    # Between two different scores, x_i' M x_j is the gradient by an off-diagonal ARD weight.
     scores_BCPZ = cells_BCPF[..., :SCORES]
-    products_BCPZ = (gradient_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
-    pairs = PairFindings(
-        gradient_BZPP=scores_of(scores_BCPZ).mT @ scores_of(products_BCPZ),
-        strength_BZP=(fit_BPFM.abs() + cost_BPFM.abs())[:, :, :SCORES, SMOOTH].mT,
-        roots_BZP=by_feature(roots_BMD)[:, :, :SCORES, SMOOTH].mT,
+    form_BCC = fit_BTCC[:, SMOOTH] - complexity_BTCC[:, SMOOTH]
+    products_BCPZ = (form_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
+    pair_stats = PairStats(
+        grad_BZPP=scores_of(scores_BCPZ).mT @ scores_of(products_BCPZ),
+        magnitude_BZP=(data_fit_BPFR.abs() + complexity_BPFR.abs())[:, :, :SCORES, SMOOTH].mT,
+        inv_lengthscales_BZP=by_feature(inv_lengthscales_BRD)[:, :, :SCORES, SMOOTH].mT,
     )
-    return findings, pairs, newton_BS
+    return column_stats, pair_stats, newton_step_BS
 
 
-def _settings(
-    solution: Solution, alpha_BCK: Tensor, curves_BCK: Tensor, curves_cost_B: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Evidence on the settings, and a damped step by the average information matrix of REML."""
+def _matern_form(g_BCC: Tensor, slopes_BTCC: Tensor) -> Tensor:
+    """Return the M for which trace(G dA/dw) = x' M x, where w is the weight of any feature x.
+
+    In a Matern term dA_ij/dw = -slope_ij (x_i - x_j)^2 / 6. Multiplying out the square gives
+    M = G * slopes / 3 elementwise, with each row's sum taken off the diagonal.
+    """
+    form_BTCC = g_BCC[:, None] / 3 * slopes_BTCC
+    form_BTCC.diagonal(dim1=2, dim2=3).sub_(form_BTCC.sum(-1))
+    return form_BTCC
+
+
+def _newton_step(
+    solution: Solution, alpha_BCK: Tensor, linear_pred_BCK: Tensor, linear_complexity_B: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """Return a step on the log hyperparameters, and auxiliary features that describe it.
+
+    With v_s = (dA/dt_s) alpha, the average-information matrix of REML (Gilmour, Thompson and
+    Cullis 1995) stands in for the curvature, and needs no product of two C x C matrices:
+
+        information_st = v_s' A^-1 v_t - data_fit_s data_fit_t / C
+        step = (information + damping)^-1 (data_fit - complexity)
+
+    The term that is taken off allows for the overall scale of A, which is always at its best value.
+    """
     inverse_BCC, noise_BC1, n_context = solution.inverse_BCC, solution.noise_BC1, alpha_BCK.shape[1]
-    moves: list[Tensor] = []  # each setting's derivative of the matrix, times alpha
-    costs: list[Tensor] = []
-    stretched_BTCC = solution.squares_BTCC * solution.slopes_BTCC
-    for change_BTCC, factor in ((stretched_BTCC, -1 / 3), (solution.terms_BTCC, 1)):
-        moves += (factor * (change_BTCC.flatten(1, 2) @ alpha_BCK)).split(n_context, 1)
-        costs += (factor * (change_BTCC * inverse_BCC[:, None]).sum((2, 3))).unbind(1)
-    moves_BCKS = stack([*moves, curves_BCK, noise_BC1 * alpha_BCK])
-    noise_cost_B = (inverse_BCC.diagonal(dim1=1, dim2=2) * noise_BC1[..., 0]).sum(1)
-    cost_BS = stack([*costs, curves_cost_B, noise_cost_B])
-    fit_BS = (moves_BCKS * alpha_BCK[..., None]).sum((1, 2))
+    vs: list[Tensor] = []
+    complexities: list[Tensor] = []
+    # dA/dt is -d^2 slope / 3 for a log inverse length scale, and the term for a log variance.
+    by_lengthscale_BTCC = solution.sq_dists_BTCC * solution.slopes_BTCC
+    for derivative_BTCC, factor in ((by_lengthscale_BTCC, -1 / 3), (solution.terms_BTCC, 1)):
+        vs += (factor * (derivative_BTCC.flatten(1, 2) @ alpha_BCK)).split(n_context, 1)
+        complexities += (factor * (derivative_BTCC * inverse_BCC[:, None]).sum((2, 3))).unbind(1)
+    v_BCKS = stacked([*vs, linear_pred_BCK, noise_BC1 * alpha_BCK])
+    noise_complexity_B = (inverse_BCC.diagonal(dim1=1, dim2=2) * noise_BC1[..., 0]).sum(1)
+    complexity_BS = stacked([*complexities, linear_complexity_B, noise_complexity_B])
+    data_fit_BS = (v_BCKS * alpha_BCK[..., None]).sum((1, 2))
 
-    solved_BCKS = (inverse_BCC @ moves_BCKS.flatten(2)).view_as(moves_BCKS)
-    information_BSS = moves_BCKS.flatten(1, 2).mT @ solved_BCKS.flatten(1, 2)
-    information_BSS = information_BSS - fit_BS[..., None] * fit_BS[:, None] / n_context
-    gradient_BS = fit_BS - cost_BS
-    # The damping grows with the gradient, so that a step from far away stays about one in size.
-    information_BSS = information_BSS + torch.diag_embed(3 + 0.3 * gradient_BS.abs())
-    newton_BS = soft_clip(torch.linalg.solve_ex(information_BSS, gradient_BS).result, 2)
-    evidence = [
-        (8 * _balance(fit_BS, cost_BS, 0.1)).asinh(),
-        2 * newton_BS,
-        (cost_BS.abs() / n_context + 1e-3).log() / 2 + 1,
+    solved_BCKS = (inverse_BCC @ v_BCKS.flatten(2)).view_as(v_BCKS)
+    information_BSS = v_BCKS.flatten(1, 2).mT @ solved_BCKS.flatten(1, 2)
+    information_BSS = information_BSS - data_fit_BS[..., None] * data_fit_BS[:, None] / n_context
+    grad_BS = data_fit_BS - complexity_BS
+    damped_BSS = information_BSS + torch.diag_embed(DAMPING + DAMPING_PER_GRAD * grad_BS.abs())
+    step_BS = soft_clip(torch.linalg.solve_ex(damped_BSS, grad_BS).result, MAX_NEWTON_STEP)
+    aux_features = [
+        (8 * _relative_grad(data_fit_BS, complexity_BS, eps=0.1)).asinh(),
+        2 * step_BS,
+        (complexity_BS.abs() / n_context + 1e-3).log() / 2 + 1,
     ]
-    return torch.cat(evidence, -1), newton_BS
+    return step_BS, aux_features
 
 
-def _balance(fit: Tensor, cost: Tensor, floor: float) -> Tensor:
-    """From -1 to 1, and free of scale: near the optimum, half the log of the EM update."""
-    return (fit - cost) / (fit.abs() + cost.abs() + floor)
+def _relative_grad(data_fit: Tensor, complexity: Tensor, eps: float = TINY) -> Tensor:
+    """Return (data_fit - complexity) / (|data_fit| + |complexity|), which lies between -1 and 1.
+
+    Unlike the gradient, it does not grow with the rows or vanish with the weight. Near the optimum
+    it is half the log of data_fit / complexity, the factor of the usual fixed-point update.
+    """
+    return (data_fit - complexity) / (data_fit.abs() + complexity.abs() + eps)

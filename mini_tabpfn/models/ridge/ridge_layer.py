@@ -1,202 +1,208 @@
-"""In-context learning by an exact kernel ridge regression, with a kernel that the tokens choose.
+"""The ridge layer: kernel ridge regression on the context, with a kernel that the tokens choose.
 
 Softmax attention needs many layers and much training to approximate least squares. This layer
-solves it, so pretraining only has to learn which problem to pose. Column tokens choose the metrics.
-Row tokens add coordinates of their own, set each row's height and noise, and may move its target:
-that is how least squares comes to act like a robust or a logistic likelihood.
-
-Shape letters: B episodes, T terms, C context rows, N rows, D cell features, K outputs,
-M metrics, S settings, H heights (the terms', then the noise's), P columns, Z scores of a cell,
-E coordinates of any kind.
+solves least squares exactly, so pretraining only has to learn which problem to solve. This file
+holds those learned choices, and `gaussian_process.py` does the solving. docs/model.md follows
+`RidgeLayer.encode` step by step.
 """
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.linalg import solve_triangular
 
 from mini_tabpfn.models.config import ModelConfig
-from mini_tabpfn.models.ridge.blocks import mlp, normed, soft_clip, stack, zero_linear
-from mini_tabpfn.models.ridge.columns import Columns
-from mini_tabpfn.models.ridge.kernel import TERMS, Embedding, Solve, matern
-from mini_tabpfn.models.ridge.likelihood import SETTINGS, Solution
-from mini_tabpfn.models.ridge.mixing import mixed
-from mini_tabpfn.models.ridge.revision import Revision
-from mini_tabpfn.models.ridge.rows import Rows, RowUpdate, Trust, spread_of
+from mini_tabpfn.models.ridge import gaussian_process as gp
+from mini_tabpfn.models.ridge.blocks import mlp, normed, rms, soft_clip, stacked, zero_linear
+from mini_tabpfn.models.ridge.column_mixing import mix_columns
+from mini_tabpfn.models.ridge.columns import ColumnState
+from mini_tabpfn.models.ridge.hyperparameter_update import HyperparameterUpdate
+from mini_tabpfn.models.ridge.kernel import TERMS, KernelInputs
+from mini_tabpfn.models.ridge.layer import Layer
+from mini_tabpfn.models.ridge.likelihood import HYPERPARAMS
+from mini_tabpfn.models.ridge.rows import ErrorStats, RowState, RowUpdate
 from mini_tabpfn.models.ridge.targets import Targets
 
-HEIGHTS = TERMS + 1
-COORDINATES = 2  # that a row's token adds for each output, beside its estimate
-NOISE_FLOOR = 1e-4  # of a row's own variance; it keeps a float32 factorisation from failing
-FLOOR_ROWS = 600  # past it the floor grows, as the matrix's largest eigenvalue and its rounding do
-# A solution this large magnifies float32 rounding in a query's kernel, so predictions use float64.
-LARGE_ALPHA = 1500
-# Where an untrained network starts. The harder the table so far, the more noise it assumes.
-START_SETTINGS = (0.0, 1.2, 0.0, -2.0, -1.5, -1.7)
-START_PER_LOG_ERROR = (0.0, 0.0, 0.0, 1.0, 0.0, 3.0)
-START_GUESS, START_DOUBT = (-2.0, -3.0), (0.0, 0.7, 0.5)
+AMPLITUDES = TERMS + 1  # the smooth term's, the local term's and the noise's
+# Each of a row's tokens adds two coordinates to its point. They start as random, and so are small.
+COORDINATES, COORDINATE_SCALE = 2, 0.3
+# The first ridge layer starts at INIT + PER_LOG_ERROR * log(RMSE so far / std of the labels): the
+# harder the table has been, the more noise it assumes. For the order, see `HYPERPARAMS`.
+INIT_LOG_HYPERPARAMS = (0.0, 1.2, 0.0, -2.0, -1.5, -1.7)
+PER_LOG_ERROR = (0.0, 0.0, 0.0, 1.0, 0.0, 3.0)
+# How much a row's estimate and coordinates count in each Matern term, as logits: little at first,
+# and less in the first ridge layer, where the estimates are still rough.
+INIT_ROW_LOGITS, FIRST_ROW_PENALTY = (-2.0, -3.0), 2
+# The local term and the noise start larger at rows whose label is uncertain (half as steeply in the
+# first ridge layer). The smooth term starts the same at every row.
+INIT_LABEL_VAR_SLOPES = (0.0, 0.7, 0.5)
+MAX_LOG_SCALE = 3  # bounds the log length scales and amplitudes, which keeps the solve stable
+MIN_LOG_VARIANCE = -10  # no term dies out so far that later steps cannot bring it back
+NOISE_GAIN, MAX_LOG_NOISE = 2, 4  # a row's label can change its noise quickly, up to exp(4)-fold
+# The first ridge layer all but replaces the estimate (95%); later ones refine it (73%).
+FIRST_GATE_BIAS, GATE_BIAS = 3.0, 1.0
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """The kernel that was chosen for one table."""
+class KernelParams(NamedTuple):
+    """The kernel that a layer chose for one table. Context and query rows share it."""
 
-    roots_BMD: Tensor  # square roots of the features' weights
-    stretch_BT1E: Tensor  # each term's, followed by those of the coordinates that rows add
-    doubt_B1H: Tensor  # how steeply each log height follows a row's doubt
-    log_heights_B1H: Tensor
+    inv_lengthscales_BRD: Tensor  # sqrt(ARD weight) times the term's overall scale
+    point_scales_BT1X: Tensor  # the same for the Matern terms, then those of the rows' coordinates
+    label_var_slopes_B1A: Tensor  # how steeply each log amplitude follows `log_label_var`
+    log_amplitudes_B1A: Tensor  # the part that all rows share
 
 
-@dataclass(frozen=True, eq=False)
-class RidgeMemory:
-    choice: Choice
-    context: Embedding
-    alpha_BCK: Tensor
-    effects_BDK: Tensor  # the curves' share of the solution, which needs no context row
-    factor_BCC: Tensor | None  # only the last ridge layer pays for a predictive variance
-    variance_B11: Tensor  # of a typical context row
+class RidgeCache(NamedTuple):
+    """What a ridge layer keeps of the context."""
+
+    params: KernelParams
+    posterior: gp.Posterior
+    mean_var_B11: Tensor  # the predictive variance of an average context row
+    errors: ErrorStats
     mix_BZPP: Tensor | None
-    trust: Trust
 
 
-class RidgeLayer(nn.Module):
-    def __init__(self, config: ModelConfig, first: bool, last: bool) -> None:
-        super().__init__()
-        width, read_rows = config.width, config.read_rows
-        self.first, self.last, self.read_rows = first, last, read_rows
-        self.choose = zero_linear(width, SETTINGS + TERMS + HEIGHTS)
-        self.coordinates = nn.Linear(width // 2, COORDINATES, bias=False)
-        self.heights = zero_linear(width // 2, HEIGHTS)
-        self.site = mlp(width // 2 + 4, width // 2, 2) if read_rows and not first else None
-        self.revision = None if last else Revision(width, config.mix_columns)
-        self.row_update = RowUpdate(width, n_evidence=2, take=3.0 if first else 1.0)
+class RidgeLayer(Layer):
+    """Predicts the labels by a Gaussian process, and improves the kernel for the next such layer.
+
+    The last ridge layer of a network has no kernel to improve. It alone computes the posterior
+    variance, which costs time quadratic in the context rows for every query.
+    """
+
+    needs_full_precision = True
+
+    def __init__(self, config: ModelConfig, index: int) -> None:
+        super().__init__(config, index)
+        width, self.read_rows, kind = config.width, config.read_rows, config.layers[index]
+        self.first, self.last = kind not in self.kinds_before, kind not in self.kinds_after
+        self.kernel_head = zero_linear(width, HYPERPARAMS + TERMS + AMPLITUDES)
+        self.coordinate_head = nn.Linear(width // 2, COORDINATES, bias=False)
+        self.amplitude_head = zero_linear(width // 2, AMPLITUDES)
+        adjusts_labels = self.read_rows and not self.first
+        self.pseudo_label_mlp = mlp(width // 2 + 4, width // 2, 2) if adjusts_labels else None
+        self.hyperparameter_update = None if self.last else HyperparameterUpdate(config)
+        self.row_update = RowUpdate(width, 2, FIRST_GATE_BIAS if self.first else GATE_BIAS)
 
     def encode(
-        self, columns: Columns, rows: Rows, targets: Targets
-    ) -> tuple[RidgeMemory, Columns, Rows]:
-        choice, settings_BS = self._choose(columns, rows, targets)
-        context, noise_BC1 = self._embed(choice, rows, targets)
-        y_BCK, diagonal_BC1 = self._sites(rows, targets, noise_BC1)
-        with torch.no_grad():  # far-out rows have the largest rounding error in their distances
-            far_BC1 = context.squares_BTN.amax(1)[..., None]
-            floor_BC1 = NOISE_FLOOR * context.own_variance() * (1 + far_BC1 / 30)
-            floor_BC1 *= max(1, y_BCK.shape[1] / FLOOR_ROWS)
-        diagonal_BC1 = diagonal_BC1 + floor_BC1
-        near_BCC, *terms = matern(context, context)
-        alpha_BCK, precision_BC1, inverse_BCC, factor_BCC = Solve.apply(
-            near_BCC, context.curves_BND, diagonal_BC1, y_BCK
-        )
-        proposal_BCK = y_BCK - alpha_BCK / precision_BC1  # each row's fit with that row left out
-        unsure_BC1 = (1 / precision_BC1 - diagonal_BC1).detach().clamp(min=0) * self.last
+        self, columns: ColumnState, rows: RowState, targets: Targets
+    ) -> tuple[RidgeCache, ColumnState, RowState]:
+        """Choose a kernel, solve the context, and update the columns and the context rows."""
+        # 1. The tokens set up a regression problem.
+        params, log_hyperparams_BS = self._kernel_params(columns, rows, targets)
+        context, noise_BC1 = self._kernel_inputs(params, rows, targets)
+        y_BCK, label_noise_BC1 = self._pseudo_labels(rows, targets, noise_BC1)
 
+        # 2. It is solved exactly, with no weights involved.
+        solution = gp.solve_context(context, y_BCK, label_noise_BC1)
+        loo_pred_BCK, posterior_var_BC1 = solution.leave_one_out(with_variance=self.last)
+
+        # 3. The gradient of the marginal likelihood improves the next layer's kernel.
         mix_BZPP = None
-        if self.revision is not None:
-            solution = Solution(y_BCK, alpha_BCK, inverse_BCC, diagonal_BC1, *terms)
-            columns = replace(columns, settings_BS=settings_BS)
-            columns, mix_BZPP = self.revision(columns, solution, rows.cells_BNPF, choice.roots_BMD)
+        if self.hyperparameter_update is not None:
+            columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
+            columns, mix_BZPP = self.hyperparameter_update(
+                columns, solution, rows.cells_BNPF, params.inv_lengthscales_BRD
+            )
 
-        precise = not alpha_BCK.requires_grad and alpha_BCK.norm(dim=1).max() > LARGE_ALPHA
-        memory = RidgeMemory(
-            choice=choice,
-            context=context.to(torch.float64) if precise else context,
-            alpha_BCK=alpha_BCK,
-            effects_BDK=context.curves_BND.mT @ alpha_BCK,
-            factor_BCC=factor_BCC if self.last else None,
-            variance_B11=(unsure_BC1 + noise_BC1).mean(1, keepdim=True) + NOISE_FLOOR,
-            mix_BZPP=mix_BZPP,
-            trust=self.row_update.judge(rows, proposal_BCK, targets, columns.table_BW),
-        )
-        evidence = _evidence(memory, unsure_BC1, noise_BC1)
-        rows = self.row_update(rows, proposal_BCK, evidence, memory.trust, targets)
-        return memory, columns, mixed(rows, mix_BZPP)
+        # 4. The posterior is kept for the queries. Leave-one-out predictions update the context.
+        posterior = solution.posterior(with_variance=self.last)
+        mean_var_B11 = (posterior_var_BC1 + noise_BC1).mean(1, keepdim=True) + gp.NOISE_FLOOR
+        table_token_BW = columns.table_token_BW
+        errors = self.row_update.summarize_errors(rows, loo_pred_BCK, targets, table_token_BW)
+        aux_features = _var_features(posterior_var_BC1, noise_BC1, mean_var_B11)
+        rows = self.row_update(rows, loo_pred_BCK, aux_features, errors, targets)
+        cache = RidgeCache(params, posterior, mean_var_B11, errors, mix_BZPP)
+        return cache, columns, mix_columns(rows, mix_BZPP)
 
-    def decode(self, memory: RidgeMemory, rows: Rows, targets: Targets) -> Rows:
-        query, noise_BN1 = self._embed(memory.choice, rows, targets)
-        alpha_BCK = memory.alpha_BCK
-        near_BNC = matern(query.to(memory.context.points_BTND.dtype), memory.context)[0]
-        proposal_BNK = (near_BNC @ alpha_BCK.to(near_BNC)).to(alpha_BCK)
-        proposal_BNK = proposal_BNK + query.curves_BND @ memory.effects_BDK
-        unsure_BN1 = torch.zeros_like(noise_BN1)
-        if memory.factor_BCC is not None:
-            with torch.no_grad():
-                kernel_BNC = (query.curves_BND @ memory.context.curves_BND.mT).add_(near_BNC)
-                # Through the inverse, rounding would swamp this small difference of large numbers.
-                white_BCN = solve_triangular(memory.factor_BCC, kernel_BNC.mT, upper=False)
-                known_BN1 = white_BCN.square_().sum(1)[..., None]
-                unsure_BN1 = (query.own_variance() - known_BN1).clamp(min=0)
-        evidence = _evidence(memory, unsure_BN1, noise_BN1)
-        rows = self.row_update(rows, proposal_BNK, evidence, memory.trust, targets)
-        return mixed(rows, memory.mix_BZPP)
+    def decode(self, cache: RidgeCache, rows: RowState, targets: Targets) -> RowState:
+        """Predict query rows from the solved context, and update them."""
+        query, noise_BQ1 = self._kernel_inputs(cache.params, rows, targets)
+        layer_pred_BQK, posterior_var_BQ1 = gp.predict_queries(cache.posterior, query)
+        aux_features = _var_features(posterior_var_BQ1, noise_BQ1, cache.mean_var_B11)
+        rows = self.row_update(rows, layer_pred_BQK, aux_features, cache.errors, targets)
+        return mix_columns(rows, cache.mix_BZPP)
 
-    def _choose(self, columns: Columns, rows: Rows, targets: Targets) -> tuple[Choice, Tensor]:
-        constant = columns.table_BW.new_tensor
-        chosen = self.choose(normed(columns.table_BW))
-        shift_BS, guess_BT, doubt_BH = chosen.split([SETTINGS, TERMS, HEIGHTS], -1)
-        settings_BS = columns.settings_BS
-        if settings_BS is None:
-            error_B1 = spread_of(targets.values_BCK - rows.estimate_BNK).norm(dim=-1)
-            log_error_B1 = (error_B1 / spread_of(targets.values_BCK).norm(dim=-1)).log()
-            settings_BS = constant(START_SETTINGS) + log_error_B1 * constant(START_PER_LOG_ERROR)
-        log_scales_BT, log_variances_B4 = (settings_BS + shift_BS).split([TERMS, 4], -1)
-        log_scales_BT = log_scales_BT.clamp(-3, 3)
-        log_variances_B4 = log_variances_B4.log_softmax(-1).clamp(min=-10)
-        terms_BT, curves_B1, noise_B1 = (log_variances_B4 / 2).split([TERMS, 1, 1], -1)
+    def _kernel_params(
+        self, columns: ColumnState, rows: RowState, targets: Targets
+    ) -> tuple[KernelParams, Tensor]:
+        """Return this layer's kernel, and the log hyperparameters [B, S] that it was made from."""
+        constant = columns.table_token_BW.new_tensor
+        outputs = self.kernel_head(normed(columns.table_token_BW))
+        shift_BS, row_logits_BT, slopes_BA = outputs.split([HYPERPARAMS, TERMS, AMPLITUDES], -1)
+        start_BS = columns.log_hyperparams_BS
+        if start_BS is None:
+            rmse_B1 = rms(targets.y_BCK - rows.estimate_BNK).norm(dim=-1)
+            log_error_B1 = (rmse_B1 / rms(targets.y_BCK).norm(dim=-1)).log()
+            start_BS = constant(INIT_LOG_HYPERPARAMS) + log_error_B1 * constant(PER_LOG_ERROR)
+        log_scales_BT, log_variances_B4 = (start_BS + shift_BS).split([TERMS, 4], -1)
+        log_scales_BT = log_scales_BT.clamp(-MAX_LOG_SCALE, MAX_LOG_SCALE)
+        # Only the ratios of the variances affect a prediction, so they are made to add up to 1.
+        log_variances_B4 = log_variances_B4.log_softmax(-1).clamp(min=MIN_LOG_VARIANCE)
+        matern_BT, linear_B1, noise_B1 = (log_variances_B4 / 2).split([TERMS, 1, 1], -1)  # log stds
 
-        log_sizes_BM1 = torch.cat([log_scales_BT, curves_B1], -1)[..., None]
-        guess_BT = guess_BT + constant(START_GUESS) - 2 * self.first
-        guess_BT1 = (2 * self.read_rows * guess_BT.sigmoid() * log_scales_BT.exp())[..., None]
-        guess_BTE = guess_BT1.expand(-1, -1, (1 + COORDINATES) * rows.estimate_BNK.shape[-1])
-        roots_BMD = (columns.log_weights_BPFM.flatten(1, 2).mT / 2 + log_sizes_BM1).exp()
-        level = Choice(
-            roots_BMD=roots_BMD,
-            stretch_BT1E=torch.cat([roots_BMD[:, :TERMS], guess_BTE], -1)[:, :, None],
-            doubt_B1H=(doubt_BH + constant(START_DOUBT) / (1 + self.first))[:, None],
-            log_heights_B1H=constant(0.0),
-        )
-        # Rows share out each variance, and do not change its mean.
-        mean_B1H = (2 * self._log_heights(level, rows, targets)).exp().mean(1, keepdim=True)
-        log_heights_B1H = torch.cat([terms_BT, noise_B1], -1)[:, None] - mean_B1H.log() / 2
-        settings_BS = torch.cat([log_scales_BT, log_variances_B4], -1)
-        return replace(level, log_heights_B1H=log_heights_B1H), settings_BS
+        # A row's estimate and coordinates get from 0 to 2 times the term's inverse length scale.
+        log_scales_BR1 = torch.cat([log_scales_BT, linear_B1], -1)[..., None]
+        row_logits_BT = row_logits_BT + constant(INIT_ROW_LOGITS) - FIRST_ROW_PENALTY * self.first
+        row_scale_BT = 2 * self.read_rows * row_logits_BT.sigmoid() * log_scales_BT.exp()
+        n_row_coordinates = (1 + COORDINATES) * rows.estimate_BNK.shape[-1]
+        row_scales = row_scale_BT[..., None].expand(-1, -1, n_row_coordinates)
+        log_weights_BRD = columns.log_ard_weights_BPFR.flatten(1, 2).mT
+        inv_lengthscales_BRD = (log_weights_BRD / 2 + log_scales_BR1).exp()
+        point_scales_BT1X = torch.cat([inv_lengthscales_BRD[:, :TERMS], row_scales], -1)[:, :, None]
 
-    def _log_heights(self, choice: Choice, rows: Rows, targets: Targets) -> Tensor:
-        own_BNH = self.heights(normed(rows.tokens_BNKV.mean(2)))
-        own_BNH = own_BNH + choice.doubt_B1H * targets.doubt(rows.estimate_BNK)
-        return choice.log_heights_B1H + soft_clip(own_BNH, 3) * self.read_rows
+        # Each variance is spread unevenly over the rows, but its mean over the context is kept.
+        slopes_B1A = (slopes_BA + constant(INIT_LABEL_VAR_SLOPES) / (1 + self.first))[:, None]
+        mean_B1A = (2 * self._row_amplitudes(slopes_B1A, rows, targets)).exp().mean(1, keepdim=True)
+        shared_B1A = torch.cat([matern_BT, noise_B1], -1)[:, None] - mean_B1A.log() / 2
+        params = KernelParams(inv_lengthscales_BRD, point_scales_BT1X, slopes_B1A, shared_B1A)
+        return params, torch.cat([log_scales_BT, log_variances_B4], -1)
 
-    def _embed(self, choice: Choice, rows: Rows, targets: Targets) -> tuple[Embedding, Tensor]:
-        """Rows as the kernel sees them, and their noise. No label is used."""
+    def _row_amplitudes(self, slopes_B1A: Tensor, rows: RowState, targets: Targets) -> Tensor:
+        """Return a row's own part of its log amplitudes: head(tokens) + slope * log_label_var."""
+        own_BNA = self.amplitude_head(normed(rows.tokens_BNKV.mean(2)))
+        own_BNA = own_BNA + slopes_B1A * targets.log_label_var(rows.estimate_BNK)
+        return soft_clip(own_BNA, MAX_LOG_SCALE) * self.read_rows
+
+    def _kernel_inputs(
+        self, params: KernelParams, rows: RowState, targets: Targets
+    ) -> tuple[KernelInputs, Tensor]:
+        """Return the rows as the kernel sees them, and their noise variances. No label is read."""
         cells_BND = rows.cells_BNPF.flatten(2)
-        learned_BNE = 0.3 * self.coordinates(normed(rows.tokens_BNKV)).flatten(2)
-        all_BNE = torch.cat([cells_BND, rows.estimate_BNK, learned_BNE], -1)
-        log_heights_BNH = self._log_heights(choice, rows, targets)
-        embedding = Embedding(
-            points_BTND=all_BNE[:, None] * choice.stretch_BT1E,
-            log_heights_BTN=log_heights_BNH[..., :TERMS].mT.contiguous(),
-            curves_BND=cells_BND * choice.roots_BMD[:, TERMS:],
+        learned = COORDINATE_SCALE * self.coordinate_head(normed(rows.tokens_BNKV)).flatten(2)
+        coordinates_BNX = torch.cat([cells_BND, rows.estimate_BNK, learned], -1)
+        own_BNA = self._row_amplitudes(params.label_var_slopes_B1A, rows, targets)
+        log_amplitudes_BNA = params.log_amplitudes_B1A + own_BNA
+        inputs = KernelInputs(
+            points_BTNX=coordinates_BNX[:, None] * params.point_scales_BT1X,
+            log_amplitudes_BTN=log_amplitudes_BNA[..., :TERMS].mT.contiguous(),
+            linear_features_BND=cells_BND * params.inv_lengthscales_BRD[:, TERMS:],
         )
-        return embedding, (2 * log_heights_BNH[..., TERMS:]).exp()
+        return inputs, (2 * log_amplitudes_BNA[..., TERMS:]).exp()
 
-    def _sites(self, rows: Rows, targets: Targets, noise_BC1: Tensor) -> tuple[Tensor, Tensor]:
-        """Each context row's target and noise in the light of its own label.
+    def _pseudo_labels(
+        self, rows: RowState, targets: Targets, noise_BC1: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the labels and noise variances that the solve uses in place of the real ones.
 
-        Expectation propagation does the same by formula, from the same left-out predictions.
+        A network compares each context row's label with its estimate, and may move the label and
+        scale its noise. An outlier can get more noise, for example, as in robust regression.
+        Expectation propagation fits non-Gaussian likelihoods likewise, with a formula in its place.
         """
-        y_BCK = targets.values_BCK
-        if self.site is None:
+        y_BCK = targets.y_BCK
+        if self.pseudo_label_mlp is None:
             return y_BCK, noise_BC1
         residual_BCK = y_BCK - rows.estimate_BNK
-        spread_B1K = spread_of(residual_BCK)
-        surprise_BCK = residual_BCK / spread_B1K
-        own_BCKE = soft_clip(stack([y_BCK, residual_BCK, surprise_BCK, surprise_BCK.abs()]), 3)
-        site_BCK2 = self.site(torch.cat([normed(rows.tokens_BNKV), own_BCKE], -1))
-        move_BCK, distrust_BCK = site_BCK2.unbind(-1)
-        factor_BC1 = soft_clip(2 * distrust_BCK.mean(-1, keepdim=True), 4).exp()
-        return y_BCK + move_BCK * spread_B1K, noise_BC1 * factor_BC1
+        rmse_B1K = rms(residual_BCK)
+        std_residual_BCK = residual_BCK / rmse_B1K
+        aux_features = [y_BCK, residual_BCK, std_residual_BCK, std_residual_BCK.abs()]
+        inputs = [normed(rows.tokens_BNKV), soft_clip(stacked(aux_features), 3)]
+        shift_BCK, log_factor_BCK = self.pseudo_label_mlp(torch.cat(inputs, -1)).unbind(-1)
+        log_factor_BC1 = NOISE_GAIN * log_factor_BCK.mean(-1, keepdim=True)
+        noise_BC1 = noise_BC1 * soft_clip(log_factor_BC1, MAX_LOG_NOISE).exp()
+        return y_BCK + shift_BCK * rmse_B1K, noise_BC1
 
 
-def _evidence(memory: RidgeMemory, unsure_BN1: Tensor, noise_BN1: Tensor) -> list[Tensor]:
-    """A row's predictive variance, and the part of it that more rows would remove."""
-    total_BN1 = unsure_BN1 + noise_BN1 + NOISE_FLOOR
-    return [(total_BN1 / memory.variance_B11).log(), (unsure_BN1 / memory.variance_B11).log1p()]
+def _var_features(posterior_var_BN1: Tensor, noise_BN1: Tensor, mean_B11: Tensor) -> list[Tensor]:
+    """Return a row's predictive variance, and the part that more data would remove, as logs."""
+    total_BN1 = posterior_var_BN1 + noise_BN1 + gp.NOISE_FLOOR
+    return [(total_BN1 / mean_B11).log(), (posterior_var_BN1 / mean_B11).log1p()]

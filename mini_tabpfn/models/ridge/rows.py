@@ -1,98 +1,110 @@
 """The row stage: a token and a running estimate for every output of every row.
 
-Each layer proposes a new estimate, and the row's tokens decide how much of it to take. A context
-row is only ever offered predictions that leave its own label out. It therefore looks like a query
-row, one update serves both, and the context's errors tell how far a proposal can be trusted.
-
-Shape letters: B episodes, N rows, C context rows, K outputs, V a row token's width, E evidence.
+Each layer makes a prediction, and a gate on the row's tokens decides how far the estimate moves
+towards it. A context row only ever gets predictions that leave its own label out. It therefore
+looks like a query row, one update serves both, and the errors on the context tell the gate how
+good the layer's predictions are.
 """
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from mini_tabpfn.models.ridge.blocks import Mixer, normed, stack, zero_linear
-from mini_tabpfn.models.ridge.targets import OUTPUT_FACTS, Targets
+from mini_tabpfn.models.ridge.blocks import SetMLP, normed, rms, stacked, zero_linear
+from mini_tabpfn.models.ridge.targets import N_OUTPUT_AUX, Targets
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
+class RowState(NamedTuple):
+    """What passes from layer to layer about the context rows, or about the query rows."""
+
     cells_BNPF: Tensor
     tokens_BNKV: Tensor
-    estimate_BNK: Tensor
+    estimate_BNK: Tensor  # of the standardised outputs, `Targets.y_BCK`
 
     @classmethod
-    def blank(cls, cells_BNPF: Tensor, targets: Targets, width: int) -> Self:
-        shape = (*cells_BNPF.shape[:2], targets.values_BCK.shape[-1])
-        return cls(cells_BNPF, cells_BNPF.new_zeros(*shape, width), cells_BNPF.new_zeros(shape))
+    def initial(cls, cells_BNPF: Tensor, targets: Targets, width: int) -> "RowState":
+        """Start with zero tokens and a zero estimate, which is the mean of the labels."""
+        estimate_BNK = cells_BNPF.new_zeros(*cells_BNPF.shape[:2], targets.y_BCK.shape[-1])
+        return cls(cells_BNPF, cells_BNPF.new_zeros(*estimate_BNK.shape, width // 2), estimate_BNK)
 
 
-@dataclass(frozen=True, eq=False)
-class Trust:
-    """How a proposal fared on the context."""
+class ErrorStats(NamedTuple):
+    """How good a layer's leave-one-out predictions were on the context."""
 
-    summary_B1KV: Tensor
-    spread_B1K: Tensor
-
-
-def spread_of(errors_BCK: Tensor) -> Tensor:
-    """The root mean square error of each output, [B, 1, K]."""
-    return (errors_BCK.square().mean(1, keepdim=True) + 1e-4).sqrt()
+    token_B1KV: Tensor  # added to the token of every row, context or query
+    rmse_B1K: Tensor
 
 
 class RowUpdate(nn.Module):
-    """`take` is the logit of the share of a proposal that an untrained network accepts."""
+    """Blends a layer's prediction into the rows' tokens and estimates.
 
-    def __init__(self, width: int, n_evidence: int, take: float) -> None:
+    Parameters
+    ----------
+    width : int
+        `model.width`.
+    n_aux : int
+        How many auxiliary features of its own the layer passes to `forward`.
+    gate_bias : float
+        An untrained network moves the estimate sigmoid(gate_bias) of the way to the prediction.
+    """
+
+    def __init__(self, width: int, n_aux: int, gate_bias: float) -> None:
         super().__init__()
-        self.read_table = nn.Linear(width, width // 2, bias=False)
-        self.read_errors = nn.Linear(OUTPUT_FACTS + 7, width // 2, bias=False)
-        self.read_row = nn.Linear(5 + n_evidence, width // 2)
-        self.mixer = Mixer(width // 2)
+        self.table_in = nn.Linear(width, width // 2, bias=False)
+        self.errors_in = nn.Linear(N_OUTPUT_AUX + 7, width // 2, bias=False)
+        self.row_in = nn.Linear(5 + n_aux, width // 2)
+        self.mlp = SetMLP(width // 2)
         self.gate = zero_linear(width // 2, 1)
-        self.take = take
+        self.gate_bias = gate_bias
 
-    def judge(self, rows: Rows, proposal_BCK: Tensor, targets: Targets, table_BW: Tensor) -> Trust:
-        y_BCK = targets.values_BCK
-        errors_BCK, change_BCK = y_BCK - proposal_BCK, proposal_BCK - rows.estimate_BNK
-        spread_B1K, before_B1K = spread_of(errors_BCK), spread_of(y_BCK - rows.estimate_BNK)
-        overshoot_B1K = (errors_BCK * change_BCK).mean(1, keepdim=True)
-        wrong_BC1 = (proposal_BCK.argmax(-1) != y_BCK.argmax(-1)).to(y_BCK)[..., None]
-        miss_rate_B11 = wrong_BC1.mean(1, keepdim=True) + 1 / y_BCK.shape[1]
-        facts = [
-            spread_B1K.log() + 1,
-            (spread_B1K / spread_of(y_BCK)).log() + 0.5,
-            (5 * (spread_B1K / before_B1K).log()).asinh(),
-            (overshoot_B1K / spread_of(change_BCK).square()).asinh(),
-            (spread_of(change_BCK) / spread_B1K).log() / 2,
-            4 * errors_BCK.abs().mean(1, keepdim=True) / spread_B1K - 2.5,
-            (miss_rate_B11.log() / 2 + 1) * (targets.n_classes is not None),
+    def summarize_errors(
+        self, rows: RowState, loo_pred_BCK: Tensor, targets: Targets, table_token_BW: Tensor
+    ) -> ErrorStats:
+        """Compare the context's leave-one-out predictions with its labels and its estimates."""
+        y_BCK = targets.y_BCK
+        errors_BCK, change_BCK = y_BCK - loo_pred_BCK, loo_pred_BCK - rows.estimate_BNK
+        rmse_B1K, rmse_before_B1K = rms(errors_BCK), rms(y_BCK - rows.estimate_BNK)
+        undershoot_B1K = (errors_BCK * change_BCK).mean(1, keepdim=True)
+        wrong_BC1 = (loo_pred_BCK.argmax(-1) != y_BCK.argmax(-1)).to(y_BCK)[..., None]
+        error_rate_B11 = wrong_BC1.mean(1, keepdim=True) + 1 / y_BCK.shape[1]
+        aux_features = [
+            rmse_B1K.log() + 1,
+            (rmse_B1K / rms(y_BCK)).log() + 0.5,  # against predicting the mean
+            (5 * (rmse_B1K / rmse_before_B1K).log()).asinh(),  # against the estimate so far
+            (undershoot_B1K / rms(change_BCK).square()).asinh(),  # the best gate, less 1
+            (rms(change_BCK) / rmse_B1K).log() / 2,  # how large the change is
+            4 * errors_BCK.abs().mean(1, keepdim=True) / rmse_B1K - 2.5,  # low for heavy tails
+            (error_rate_B11.log() / 2 + 1) * (targets.n_classes is not None),
         ]
-        summary_B1KV = self.read_errors(torch.cat([targets.facts_B1KE, stack(facts)], -1))
-        return Trust(summary_B1KV + self.read_table(normed(table_BW))[:, None, None], spread_B1K)
+        aux_B1KE = torch.cat([targets.aux_features_B1KE, stacked(aux_features)], -1)
+        token_B1KV = self.errors_in(aux_B1KE) + self.table_in(normed(table_token_BW))[:, None, None]
+        return ErrorStats(token_B1KV, rmse_B1K)
 
     def forward(
         self,
-        rows: Rows,
-        proposal_BNK: Tensor,
-        evidence: list[Tensor],
-        trust: Trust,
+        rows: RowState,
+        layer_pred_BNK: Tensor,
+        layer_aux_features: list[Tensor],
+        errors: ErrorStats,
         targets: Targets,
-    ) -> Rows:
-        change_BNK = proposal_BNK - rows.estimate_BNK
+    ) -> RowState:
+        """Update the tokens, and then: estimate += gate(tokens) * (layer_pred - estimate).
+
+        `layer_aux_features` holds `n_aux` tensors, each [B, N, K] or [B, N, 1].
+        """
+        change_BNK = layer_pred_BNK - rows.estimate_BNK
+        aux_features = [layer_pred_BNK.asinh(), (2 * change_BNK / errors.rmse_B1K).asinh()]
         if targets.n_classes is None:
-            views = [torch.zeros_like(proposal_BNK)] * 3
+            aux_features += [torch.zeros_like(layer_pred_BNK)] * 3
         else:
-            shares_BNK = targets.shares(proposal_BNK)
-            views = [
-                2 * shares_BNK - 1,
-                (shares_BNK * 30).asinh() / 2 - 1,
-                2 * (shares_BNK - shares_BNK.amax(-1, keepdim=True)),
+            probs_BNK = targets.probs(layer_pred_BNK)
+            aux_features += [
+                2 * probs_BNK - 1,
+                (probs_BNK * 30).asinh() / 2 - 1,  # like a log, but defined below zero
+                2 * (probs_BNK - probs_BNK.amax(-1, keepdim=True)),  # the margin to the best class
             ]
-        inputs = [proposal_BNK.asinh(), (2 * change_BNK / trust.spread_B1K).asinh(), *views]
-        news_BNKV = self.read_row(stack(inputs + evidence)) + trust.summary_B1KV
-        tokens_BNKV = self.mixer(rows.tokens_BNKV + news_BNKV)
-        take_BNK = (self.take + self.gate(tokens_BNKV)[..., 0]).sigmoid()
-        return Rows(rows.cells_BNPF, tokens_BNKV, rows.estimate_BNK + take_BNK * change_BNK)
+        update_BNKV = self.row_in(stacked(aux_features + layer_aux_features)) + errors.token_B1KV
+        tokens_BNKV = self.mlp(rows.tokens_BNKV + update_BNKV)
+        gate_BNK = (self.gate_bias + self.gate(tokens_BNKV)[..., 0]).sigmoid()
+        return RowState(rows.cells_BNPF, tokens_BNKV, rows.estimate_BNK + gate_BNK * change_BNK)

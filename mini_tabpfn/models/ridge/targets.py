@@ -1,81 +1,92 @@
 """Context labels as K centred outputs, so that one network serves every kind of task.
 
 Classes become one-hot outputs, which all layers treat alike: any number of classes works, in any
-order. A numeric target becomes two outputs, its z-score and its rank as a normal score; the
+order. A numeric target becomes two outputs, its z-score and its rank as a normal score. The
 second shows the structure that a long tail hides from the first.
-
-Shape letters: B episodes, C context rows, K outputs.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 from torch.special import ndtri
 
-OUTPUT_FACTS = 6
+N_OUTPUT_AUX = 6  # auxiliary features of each output
+GINI_EPS = 0.001  # keeps the scale above zero when the context holds only one class
+MIN_LABEL_VAR = 0.03  # no estimate, however confident, makes a label's variance zero
+MIN_STD = 1e-9  # a constant target is divided by this, and stays zero
 
 
-@dataclass(frozen=True, eq=False)
-class Targets:
-    values_BCK: Tensor
+class Targets(NamedTuple):
+    """The context's labels as standardised outputs."""
+
+    y_BCK: Tensor
     n_classes: int | None
-    centre_B1K: Tensor  # an output in its own units is `centre + unit * value`
-    unit_B11: Tensor
-    facts_B1KE: Tensor  # what a layer may know about each output
+    loc_B1K: Tensor  # a one-hot label, or the numeric target, is `loc + scale * y`
+    scale_B11: Tensor
+    aux_features_B1KE: Tensor  # what a layer may know about each output
 
     @classmethod
     def fit(cls, y_BC: Tensor, n_classes: int | None, dtype: torch.dtype) -> Self:
+        """Standardise the labels.
+
+        For classes with frequencies p, y = (one-hot - p) / sqrt(1 - sum(p^2)), so that the
+        variances of the outputs add up to 1. Each of a number's two outputs has variance 1.
+        """
         n_context = y_BC.shape[1]
         if n_classes is None:
-            values_BCK, centre_B1K, unit_B11 = _numeric_outputs(y_BC.double())
-            values_BCK = values_BCK.to(dtype)
-            shape_B1K = (values_BCK**3).mean(1, keepdim=True).asinh() / 2
-            role_K = torch.tensor([1.0, -1.0]).to(values_BCK)
+            y_BCK, loc_B1K, scale_B11 = _numeric_outputs(y_BC.double())
+            y_BCK = y_BCK.to(dtype)
+            imbalance_B1K = (y_BCK**3).mean(1, keepdim=True).asinh() / 2
+            role_K = torch.tensor([1.0, -1.0]).to(y_BCK)
         else:
             one_hot_BCK = one_hot(y_BC.long(), n_classes).to(dtype)
-            centre_B1K = one_hot_BCK.mean(1, keepdim=True)
-            unit_B11 = (1.001 - centre_B1K.square().sum(-1, keepdim=True)).sqrt()
-            values_BCK = (one_hot_BCK - centre_B1K) / unit_B11
-            shape_B1K = (centre_B1K * n_classes + 1 / n_context).log() / 2
-            role_K = values_BCK.new_zeros(n_classes)
+            loc_B1K = one_hot_BCK.mean(1, keepdim=True)
+            scale_B11 = (1 + GINI_EPS - loc_B1K.square().sum(-1, keepdim=True)).sqrt()
+            y_BCK = (one_hot_BCK - loc_B1K) / scale_B11
+            imbalance_B1K = (loc_B1K * n_classes + 1 / n_context).log() / 2
+            role_K = y_BCK.new_zeros(n_classes)
         is_class = n_classes is not None
-        facts = [
-            shape_B1K * is_class,
-            shape_B1K * (not is_class),
-            role_K.expand_as(shape_B1K),
-            torch.full_like(shape_B1K, 2.0 * is_class - 1),
-            torch.full_like(shape_B1K, math.log(values_BCK.shape[-1] / 2)),
-            torch.full_like(shape_B1K, math.log(n_context / 150)),
+        aux_features = [
+            imbalance_B1K * is_class,  # how common the class is
+            imbalance_B1K * (not is_class),  # the skewness of a numeric output
+            role_K.expand_as(imbalance_B1K),  # z-score, normal score or class
+            torch.full_like(imbalance_B1K, 2.0 * is_class - 1),
+            torch.full_like(imbalance_B1K, math.log(y_BCK.shape[-1] / 2)),
+            torch.full_like(imbalance_B1K, math.log(n_context / 150)),
         ]
-        return cls(values_BCK, n_classes, centre_B1K, unit_B11, torch.stack(facts, -1))
+        return cls(y_BCK, n_classes, loc_B1K, scale_B11, torch.stack(aux_features, -1))
 
-    def shares(self, values_BNK: Tensor) -> Tensor:
-        """Class outputs on the scale of probabilities."""
-        return self.centre_B1K + self.unit_B11 * values_BNK
+    def probs(self, outputs_BNK: Tensor) -> Tensor:
+        """Put class outputs on the scale of probabilities. They may fall outside 0 to 1."""
+        return self.loc_B1K + self.scale_B11 * outputs_BNK
 
-    def doubt(self, estimate_BNK: Tensor) -> Tensor:
-        """The log of how much a row's label is likely to vary, given its estimate: [B, N, 1]."""
-        if self.n_classes is None:  # a skewed target varies most on the side of its tail
-            skew_B11 = self.facts_B1KE[:, :, :1, 1]
+    def log_label_var(self, estimate_BNK: Tensor) -> Tensor:
+        """Guess the log variance of a row's label from its estimate, up to a constant: [B, N, 1].
+
+        For classes it is the log of the Gini impurity, 1 - sum(p^2). A skewed number varies most
+        on the side of its tail, so there it is the skewness times the estimated normal score.
+        """
+        if self.n_classes is None:
+            skew_B11 = self.aux_features_B1KE[:, :, :1, 1]
             return skew_B11 * estimate_BNK[..., 1:]
-        purity_BN1 = self.shares(estimate_BNK).clamp(0, 1).square().sum(-1, keepdim=True)
-        return ((1 - purity_BN1).clamp(min=0) + 0.03).log() + 1
+        purity_BN1 = self.probs(estimate_BNK).clamp(0, 1).square().sum(-1, keepdim=True)
+        return ((1 - purity_BN1).clamp(min=0) + MIN_LABEL_VAR).log() + 1  # + 1 centres it near 0
 
 
 def _numeric_outputs(y_BC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    sorted_BC = y_BC.sort().values
-    # Measured from the least value in units of the range, a constant stays exactly constant and
-    # no square overflows.
+    """Return the z-scores and normal scores, and the target's mean and standard deviation."""
+    sorted_BC, y_BC = y_BC.sort().values, y_BC.contiguous()
+    # Measured from the minimum in units of the range, a constant stays exactly constant and no
+    # square overflows.
     range_B1 = sorted_BC[:, -1:] - sorted_BC[:, :1]
-    share_BC = (y_BC - sorted_BC[:, :1]) / torch.where(range_B1 > 0, range_B1, 1.0)
-    y_BC = y_BC.contiguous()
-    twice_BC = torch.searchsorted(sorted_BC, y_BC) + torch.searchsorted(sorted_BC, y_BC, right=True)
-    both_BCK = torch.stack([share_BC, ndtri(twice_BC.double() / (2 * y_BC.shape[1]))], -1)
-    spread_B1K, mean_B1K = torch.std_mean(both_BCK, 1, correction=0, keepdim=True)
-    centre_B11 = (sorted_BC[:, :1] + range_B1 * mean_B1K[..., 0])[..., None]
-    unit_B11 = range_B1[..., None] * spread_B1K[..., :1]
-    return (both_BCK - mean_B1K) / spread_B1K.clamp(min=1e-9), centre_B11, unit_B11
+    relative_BC = (y_BC - sorted_BC[:, :1]) / torch.where(range_B1 > 0, range_B1, 1.0)
+    below_BC = torch.searchsorted(sorted_BC, y_BC)
+    rank_BC = (below_BC + torch.searchsorted(sorted_BC, y_BC, right=True)).double() / 2
+    both_BCK = torch.stack([relative_BC, ndtri(rank_BC / y_BC.shape[1])], -1)
+    std_B1K, mean_B1K = torch.std_mean(both_BCK, 1, correction=0, keepdim=True)
+    loc_B11 = (sorted_BC[:, :1] + range_B1 * mean_B1K[..., 0])[..., None]
+    scale_B11 = range_B1[..., None] * std_B1K[..., :1]
+    return (both_BCK - mean_B1K) / std_B1K.clamp(min=MIN_STD), loc_B11, scale_B11
