@@ -10,7 +10,7 @@ from mini_tabpfn.models.ridge.blocks import SetMLP, normed, zero_linear
 from mini_tabpfn.models.ridge.rows import RowState
 from mini_tabpfn.models.ridge.targets import Targets
 
-INIT_SHARPNESS = 4.5  # for two classes, softmax(4.5 p) stays near p, and reaches 0.99 at p = 1
+INIT_SHARPNESS = 4.5  # of two classes, one whose estimate is 1 starts at a probability of 0.99
 LOGIT_GAIN, MEAN_GAIN = 2, 0.5  # learned shifts move a logit readily, and the mean with care
 # The Gaussians start from narrow to wide, relative to the context's error, to allow heavy tails.
 INIT_LOG_STDS = (-1.0, -0.5, -0.1, 0.5)
