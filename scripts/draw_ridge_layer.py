@@ -78,8 +78,8 @@ def main() -> None:
         axes.text(x, y - 0.16, text, ha="center", va="center")
     for start, end, label in ARROWS:
         axes.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": "0.2"})
-        x, y = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
-        axes.text(x, y + 0.1, label, ha="center", size=9)
+        above = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2 + 0.1
+        axes.text(*above, label, ha="center", size=9)
     axes.text(2, 7.45, "encode: once for each table", ha="center", size=13)
     axes.text(8, 7.45, "decode: for any queries", ha="center", size=13)
     legend = {"has learned weights": LEARNED, "linear algebra, no weights": EXACT, "state": DATA}
