@@ -79,12 +79,10 @@ class Composer:
         key in an experiment's grid.
         """
         grid = [f"{key}={value}" for key, value in (composed.hydra.sweeper.params or {}).items()]
-        words = dict(
-            split_override(word) for word in [*grid, *overrides] if not word.startswith("hydra")
-        )
+        words = [word for word in [*grid, *overrides] if not word.startswith("hydra")]
         parser = OverridesParser.create(self.loader)
         axes = []
-        for key, value in words.items():
+        for key, value in dict(map(split_override, words)).items():
             if not self.is_text(word := f"{key}={value}"):
                 with self.one_line_errors():
                     override = parser.parse_override(word)
@@ -121,9 +119,8 @@ class Composer:
         first_line = str(error).strip().splitlines()[0].rstrip(".")
         if isinstance(error, MissingConfigException) and error.options:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            return f"unknown {group} {name!r}; choose from {', '.join(error.options)}" + (
-                ", or install the joblib or slurm extra" if group == "hydra/launcher" else ""
-            )
+            extra = ", or install the joblib or slurm extra" if group == "hydra/launcher" else ""
+            return f"unknown {group} {name!r}; choose from {', '.join(error.options)}{extra}"
         if isinstance(error, OverrideParseException):
             return f"cannot read {error.override!r}; write key=value, or key=[a,b] for a list"
         if isinstance(error, MissingMandatoryValue):

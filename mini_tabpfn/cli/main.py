@@ -37,11 +37,11 @@ class Parser(argparse.ArgumentParser):
 
 def make_parser() -> Parser:
     """Return the parser of the flags. Hydra reads the `key=value` words later."""
+    commands = "\n".join(f"  {name:14}{job}" for name, job in COMMANDS.items())
     parser = Parser(
         prog="mtp",
         usage="mtp COMMAND [key=value ...] [-m]",
-        description="commands:\n"
-        + "\n".join(f"  {name:14}{job}" for name, job in COMMANDS.items()),
+        description=f"commands:\n{commands}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
     )

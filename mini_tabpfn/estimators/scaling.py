@@ -88,9 +88,8 @@ class DenseEncoder:
         level_columns, level_codes = np.reshape(levels, (-1, 2)).T
         numeric, missing = np.flatnonzero(~nominal), np.isnan(x)
         has_missing = np.flatnonzero(missing.any(0) & ~missing.all(0))
-        return cls(
-            numeric, Scaler(x[:, numeric]), has_missing, level_columns.astype(int), level_codes
-        )
+        scaler = Scaler(x[:, numeric])
+        return cls(numeric, scaler, has_missing, level_columns.astype(int), level_codes)
 
     def transform(self, x: Floats) -> Floats:
         """Return the [rows, inputs] matrix."""

@@ -47,11 +47,8 @@ def regression_metrics(y_Q: np.ndarray, predicted_Q: np.ndarray) -> dict[str, fl
     """Return `mse` = mean(e²), `mae` = mean(|e|) and `r2` = 1 - mse / var(y), for errors e."""
     errors_Q = predicted_Q - y_Q
     mse, variance = float(np.mean(errors_Q**2)), float(np.var(y_Q))
-    return {
-        "mse": mse,
-        "mae": float(np.mean(np.abs(errors_Q))),
-        "r2": 1 - mse / variance if np.ptp(y_Q) > 0 else math.nan,
-    }
+    r2 = 1 - mse / variance if np.ptp(y_Q) > 0 else math.nan
+    return {"mse": mse, "mae": float(np.mean(np.abs(errors_Q))), "r2": r2}
 
 
 def auc(y_Q: np.ndarray, probabilities_QK: np.ndarray) -> float:

@@ -26,11 +26,12 @@ from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import StrayTextWarning
+from mini_tabpfn.tables.writing import SUFFIXES
 
 MIN_ROWS = 6  # four to train on and two to score
 ERROR_OFFSET = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+TABLE_SUFFIXES = (*SUFFIXES, ".xlsx")
 INDEX, RECORDED = "index.csv", "baselines.csv"
 # What `pandas.read_csv` takes as missing, since benchmarks usually read with it, and UCI's "?".
 MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
@@ -112,14 +113,14 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
     files = {
         file.name[: -len(suffix)]: file
         for file in sorted(data.glob("*"))
-        for suffix in SUFFIXES
+        for suffix in TABLE_SUFFIXES
         if file.name.lower().endswith(suffix) and file.name not in (INDEX, RECORDED)
     }
     kinds = dict.fromkeys(files, "auto")
     if (data / INDEX).is_file():
         kinds = dict(_read_listing(data / INDEX, ["name", "kind"]).to_numpy().tolist())
     if not kinds:
-        raise UserError(f"{data} is not a folder of tables; add {', '.join(SUFFIXES)} files")
+        raise UserError(f"{data} is not a folder of tables; add {', '.join(TABLE_SUFFIXES)} files")
     tables = []
     for name, kind in kinds.items():
         check_kind(kind)

@@ -40,7 +40,7 @@ class SavedModel:
     notation: ReadOptions
 
 
-def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts: Any) -> None:
+def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **entries: Any) -> None:
     """Write the estimator and its card into the folder of a compare run.
 
     Parameters
@@ -53,7 +53,7 @@ def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts
         The fitted model.
     train : Labelled
         Its training table, which gives the target and the notation.
-    **facts
+    **entries
         More entries for the card, such as scores and the hashes of the data.
     """
     (folder / MODEL_FILE).parent.mkdir(exist_ok=True)
@@ -63,7 +63,7 @@ def save_model(folder: Path, name: str, estimator: Any, train: Labelled, **facts
         "model": name,
         "target": train.y.name,
         "kind": train.kind,
-        **facts,
+        **entries,
         "notation": {key: getattr(train.notation, key) for key in ("decimal", "dates", "gaps")},
         "schema": asdict(estimator.schema_),
     }
@@ -86,9 +86,9 @@ def load_model(folder: str | Path) -> SavedModel:
     try:
         card = json.loads(Path(folder, CARD_FILE).read_bytes())
         check_version(card["format_version"])
-        facts = card["model"], card["target"], card["kind"], ReadOptions(**card["notation"])
+        fields = card["model"], card["target"], card["kind"], ReadOptions(**card["notation"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(
             f"{folder} has no readable saved model ({error}); run `mtp compare` again"
         ) from None
-    return SavedModel(load(folder), *facts)
+    return SavedModel(load(folder), *fields)

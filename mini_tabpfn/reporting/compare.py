@@ -1,14 +1,16 @@
 """The report of `mtp compare`. What a user must not miss is also printed in the terminal."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.evaluation.selection.comparison import Scores
 from mini_tabpfn.evaluation.selection.search import Trial
-from mini_tabpfn.evaluation.selection.splits import Split
+from mini_tabpfn.evaluation.selection.splits import TableSplit
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import GREY, heat_map
-from mini_tabpfn.reporting.text import as_text, say
+from mini_tabpfn.reporting.text import as_text, say, shorten
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tabnet.explanation import Explanation
@@ -16,7 +18,7 @@ from mini_tabpfn.tabnet.explanation import Explanation
 TITLES = {"log_loss": "log loss", "accuracy": "accuracy", "r2": "R²"}
 FEW_ROWS = 30  # with fewer validation rows, the report warns that the choice is uncertain
 # Limits that keep the tables and plots legible.
-MAX_COLUMNS, MAX_CLASSES, MAX_TERMS, MAX_LETTERS = 20, 15, 40, 30
+MAX_COLUMNS, MAX_CLASSES, MAX_TERMS = 20, 15, 40
 MAX_POINTS, MAX_MASK_ROWS = 2000, 50
 
 
@@ -27,13 +29,13 @@ class ComparisonReport:
     ----------
     folder : RunFolder
         Receives report.md, its plots and the rows of metrics.csv.
-    split : Split
+    split : TableSplit
         The table's three parts.
     metric : str
         The score that models are chosen by.
     """
 
-    def __init__(self, folder: RunFolder, split: Split, metric: str) -> None:
+    def __init__(self, folder: RunFolder, split: TableSplit, metric: str) -> None:
         self.folder, self.split, self.metric = folder, split, metric
         self.classify, self.target = split.train.classify, str(split.train.y.name)
         self.report = Report(folder.path, f"Models for {self.target}")
@@ -100,16 +102,16 @@ class ComparisonReport:
             self._confusion(y.to_numpy(str), classes[predicted.argmax(1)])
             return
         with self.report.plot("predicted_against_actual", size=(4.6, 4.2)) as (axes,):
-            every = -(-len(y) // MAX_POINTS)  # rounded up
+            every = math.ceil(len(y) / MAX_POINTS)
             axes.plot([y.min(), y.max()], [y.min(), y.max()], color=GREY, linewidth=1)
             axes.scatter(y.iloc[::every], predicted[::every], alpha=0.6, linewidths=0, s=24)
-            axes.set(xlabel=f"actual {_shorten(self.target)}", ylabel="predicted")
+            axes.set(xlabel=f"actual {shorten(self.target)}", ylabel="predicted")
             axes.set_title(f"{chosen.name} on the test rows")
 
     def _confusion(self, actual: np.ndarray, predicted: np.ndarray) -> None:
         labels = sorted(pd.Series([*actual, *predicted]).value_counts().index[:MAX_CLASSES])
         counts = pd.crosstab(actual, predicted).reindex(index=labels, columns=labels, fill_value=0)
-        counts = counts.rename(index=_shorten, columns=_shorten)
+        counts = counts.rename(index=shorten, columns=shorten)
         side = 3 + 0.25 * len(labels)
         with self.report.plot("confusion_matrix", size=(side + 0.6, side)) as (axes,):
             heat_map(axes, counts.rename_axis(index="actual", columns="predicted"), counts)
@@ -133,10 +135,7 @@ class ComparisonReport:
         )
         top = importances.head(MAX_COLUMNS)
         self.report.table(top.rename_axis("column").reset_index(name="importance"))
-        with self.report.plot("importances", size=(5.5, 1.2 + 0.22 * len(top))) as (axes,):
-            axes.barh(range(len(top)), top, tick_label=[_shorten(name) for name in top.index])
-            axes.invert_yaxis()
-            axes.set_xlabel(f"change in {_title(self.metric)} when shuffled")
+        self.report.bar_chart("importances", top, f"Change in {_title(self.metric)} when shuffled")
 
     def add_model_details(self, best: dict[str, Trial]) -> None:
         """Add the linear model's coefficients and TabNet's masks, whichever model won."""
@@ -171,7 +170,7 @@ class ComparisonReport:
 def _add_masks(report: Report, explanation: Explanation) -> None:
     """Add a section that shows which columns each of TabNet's steps attends to, row by row."""
     top = np.argsort(-explanation.importances.mean(0), kind="stable")[:MAX_COLUMNS]
-    names = [_shorten(explanation.columns[j]) for j in top]
+    names = [shorten(explanation.columns[j]) for j in top]
     maps = {f"Step {n}": mask for n, mask in enumerate(explanation.masks.swapaxes(0, 1), 1)}
     heaviest = [explanation.columns[mask.mean(0).argmax()] for mask in maps.values()]
     report.heading("TabNet's masks")
@@ -207,8 +206,3 @@ def _format_score(value: float) -> str:
 
 def _settings(trial: Trial) -> str:
     return " ".join(f"{key}={as_text(value)}" for key, value in trial.settings.items())
-
-
-def _shorten(name: str) -> str:
-    text = as_text(name)
-    return text if len(text) <= MAX_LETTERS else f"{text[: MAX_LETTERS - 1]}…"

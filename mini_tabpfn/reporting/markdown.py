@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from mini_tabpfn.reporting.plots import panels
-from mini_tabpfn.reporting.text import as_text, is_numeric, show_table
+from mini_tabpfn.reporting.text import as_text, is_numeric, shorten, show_table
 
 # An underscore within a word is not markup, and keys such as n_tasks read better without a slash.
 MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
@@ -66,8 +66,13 @@ class Report:
         self.blocks.append(f"![{name}]({name}.png)")
         return panels(self.folder / f"{name}.png", count, columns, size)
 
-    def save(self) -> Path:
-        """Write report.md, and return its path."""
-        path = self.folder / "report.md"
-        path.write_text("\n\n".join(self.blocks) + "\n", encoding="utf-8")
-        return path
+    def bar_chart(self, name: str, values: pd.Series, title: str) -> None:
+        """Add NAME.png, with a labelled bar for each value, from the top down."""
+        with self.plot(name, size=(5.5, 1.2 + 0.22 * len(values))) as (axes,):
+            bars = axes.barh(range(len(values)), values, tick_label=values.index.map(shorten))
+            axes.bar_label(bars, values.map(as_text), padding=3)
+            axes.set(title=title, xticks=[], xmargin=0.2, ylim=(len(values) - 0.5, -0.5))
+
+    def save(self) -> None:
+        """Write report.md."""
+        (self.folder / "report.md").write_text("\n\n".join(self.blocks) + "\n", encoding="utf-8")

@@ -16,7 +16,7 @@ from mini_tabpfn.reporting.text import as_text, say
 from mini_tabpfn.tables.reading import Labelled
 from mini_tabpfn.tables.schema import Column
 
-MAX_ROWS, MAX_NAMES, MAX_BARS, MAX_LETTERS = 10, 8, 12, 40  # so that the summary fits on one screen
+MAX_ROWS, MAX_NAMES, MAX_BARS = 10, 8, 12  # so that the summary fits on one screen
 
 
 class PredictionReport:
@@ -88,24 +88,22 @@ class PredictionReport:
         self.report.bullets(self.notes)
         shown = rows.head(MAX_ROWS) if self.first.shape[1] > MAX_NAMES else self.first
         self.report.table(shown, "First rows", show=True)
-        self._plot(rows["prediction"], classify=predictor.classes is not None)
+        counts = _histogram(rows["prediction"], classify=predictor.classes is not None)
+        self.report.bar_chart("predictions", counts, "Rows by prediction")
         columns = [(c.name, c.kind, training_range(c)) for c in predictor.schema.columns]
         self.report.table(pd.DataFrame(columns, columns=["column", "read as", "range"]), "Columns")
         self.report.save()
         return self.counts | {"predicted_rows": len(rows), "extrapolated_rows": len(flags)}
 
-    def _plot(self, predictions: pd.Series, classify: bool) -> None:
-        if classify:
-            counts = predictions.astype(str).value_counts().head(MAX_BARS)
-        else:
-            n_bins = min(predictions.nunique(), MAX_BARS)
-            edges = np.linspace(predictions.min(), predictions.max(), n_bins + 1)
-            labels = [f"{as_text(start)} to {as_text(end)}" for start, end in pairwise(edges)]
-            counts = pd.Series(np.histogram(predictions, edges)[0], labels)
-        with self.report.plot("predictions", size=(5.5, 1.2 + 0.22 * len(counts))) as (axes,):
-            names = [as_text(name)[:MAX_LETTERS] for name in counts.index]
-            axes.bar_label(axes.barh(range(len(counts)), counts, tick_label=names), padding=3)
-            axes.set(title="Rows by prediction", xticks=[], ylim=(len(counts) - 0.5, -0.5))
+
+def _histogram(predictions: pd.Series, classify: bool) -> pd.Series:
+    """Count the rows of the commonest classes, or of equal ranges of a number."""
+    if classify:
+        return predictions.astype(str).value_counts().head(MAX_BARS)
+    n_bins = min(predictions.nunique(), MAX_BARS)
+    edges = np.linspace(predictions.min(), predictions.max(), n_bins + 1)
+    labels = [f"{as_text(start)} to {as_text(end)}" for start, end in pairwise(edges)]
+    return pd.Series(np.histogram(predictions, edges)[0], labels)
 
 
 def training_range(column: Column) -> str:

@@ -24,12 +24,9 @@ def train_with_progress(trainer: Trainer, folder: RunFolder, tensorboard: bool) 
     """Run the trainer to its end, and keep the terminal and the run folder up to date."""
     minutes, console = trainer.config.minutes, Console()
     columns = "{task.description}", bars.BarColumn(), "{task.fields[left]}"
+    quiet = not console.is_terminal
     bar = bars.Progress(
-        *columns,
-        console=console,
-        disable=not console.is_terminal,
-        refresh_per_second=2,
-        transient=True,
+        *columns, console=console, disable=quiet, refresh_per_second=2, transient=True
     )
     task = bar.add_task("starting", total=1, left="")
 

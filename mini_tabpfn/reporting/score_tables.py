@@ -84,8 +84,8 @@ def add_transfer_matrix(report: Report, scores: pd.DataFrame) -> None:
 
 def draw_estimates(axes: Axes, places: ArrayLike, means: Iterable[Estimate], **style: Any) -> None:
     """Plot means, with their confidence intervals as error bars."""
-    heights, margins = np.transpose([(each.mean, each.margin) for each in means])
-    axes.errorbar(places, heights, margins, marker="o", elinewidth=0.8, **style)
+    values, margins = np.transpose([(each.mean, each.margin) for each in means])
+    axes.errorbar(places, values, margins, marker="o", elinewidth=0.8, **style)
 
 
 def baseline_names(scores: pd.DataFrame) -> list[str]:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 UNWRAPPED_WIDTH = 10_000
+MAX_LETTERS = 30  # of a label in a plot, so that it leaves room for the plot
 
 
 def as_text(value: object) -> str:
@@ -23,6 +24,12 @@ def as_text(value: object) -> str:
             return ""
         return f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return CONTROL_CODES.sub(" ", str(value))
+
+
+def shorten(name: object) -> str:
+    """Write a name as the label of a plot, with an ellipsis if it is too long."""
+    text = as_text(name)
+    return text if len(text) <= MAX_LETTERS else f"{text[: MAX_LETTERS - 1]}…"
 
 
 def is_numeric(column: pd.Series) -> bool:

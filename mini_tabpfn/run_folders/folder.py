@@ -82,9 +82,9 @@ class RunFolder:
             **dict.fromkeys(KEYS_SET_LATER),
         )
 
-    def record(self, **facts: Any) -> None:
+    def record(self, **entries: Any) -> None:
         """Set keys of manifest.json. The file is replaced whole, so no reader sees half of it."""
-        self.manifest |= jsonable(facts)
+        self.manifest |= jsonable(entries)
         self.manifest["deterministic"] = self.manifest["device"] == "cpu"
         self.manifest["wall_clock_seconds"] = round(time.monotonic() - self.started, 3)
         self.manifest["peak_memory_mb"] = provenance.peak_memory_mb()
@@ -110,8 +110,8 @@ class RunFolder:
         copy = self.path / "checkpoints" / name
         copy.parent.mkdir(exist_ok=True)
         link_or_copy(checkpoint, copy)
-        facts = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(copy)}
-        self.record(checkpoint=facts, checkpoints=[*self.manifest.get("checkpoints", []), facts])
+        entry = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(copy)}
+        self.record(checkpoint=entry, checkpoints=[*self.manifest.get("checkpoints", []), entry])
         return copy
 
     def __enter__(self) -> Self:

@@ -18,9 +18,8 @@ LIBRARIES = ("mini-tabpfn", "torch", "numpy", "scipy", "pandas", "scikit-learn",
 
 def versions() -> dict[str, str]:
     """Return the versions of Python and of the libraries that can change a result."""
-    return {"python": platform.python_version()} | {
-        name: metadata.version(name) for name in LIBRARIES
-    }
+    libraries = {name: metadata.version(name) for name in LIBRARIES}
+    return {"python": platform.python_version(), **libraries}
 
 
 def source() -> dict[str, Any]:

@@ -47,17 +47,15 @@ class DistinctValues:
     @classmethod
     def of(cls, column: RawColumn) -> "DistinctValues":
         """Factorize a column, merging the values that have the same canonical spelling."""
-        index: dict[str, int] = {}
         try:
             codes, values = pd.factorize(column)
         except TypeError:  # cells such as lists cannot be hashed
             codes, values = pd.factorize(pd.Series(column).map(str, na_action="ignore"))
         words = [canonical(value) for value in values.tolist()]
-        merged = [index.setdefault(word, len(index)) if word else None for word in words]
-        missing = len(index)
-        # pandas gives missing cells the code -1, which picks the entry appended here.
-        table = np.array([missing if code is None else code for code in [*merged, None]], np.intp)
-        return cls(list(index), table[codes])
+        distinct = list(dict.fromkeys(word for word in words if word))
+        code_of = {word: code for code, word in enumerate([*distinct, ""])}
+        # pandas gives missing cells the code -1, which picks the empty word appended here.
+        return cls(distinct, np.array([code_of[word] for word in [*words, ""]], np.intp)[codes])
 
     def per_row(self, values: Floats | list[float]) -> Floats:
         """Expand one value per word to one value per row, with NaN for missing cells."""

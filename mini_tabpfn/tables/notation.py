@@ -136,11 +136,8 @@ def parse_cells(
         `options` with the inferred notation filled in.
     """
     columns = dict(cells.reset_index(drop=True).items())
-    texts = {
-        name: column
-        for name, column in columns.items()
-        if column.dtype.kind == "O" and name not in verbatim
-    }
+    to_parse = [name for name in columns if name not in verbatim]
+    texts = {name: columns[name] for name in to_parse if columns[name].dtype.kind == "O"}
     plain = {name: _plain_numbers(column, options) for name, column in texts.items()}
     words = [TextColumn.of(name, texts[name], options) for name in texts if plain[name] is None]
     notation = _notation(words, options, earlier)

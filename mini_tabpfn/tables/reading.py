@@ -141,10 +141,9 @@ class Reader:
         for chunk in read_cells(path, [*used, empty_in] if empty_in else used, self.options):
             cells = chunk.reset_index(drop=True)
             rows = self._values(cells[used], nominal).reindex(columns=schema.names)
-            yield (
-                cells,
-                rows[mark_missing(cells[empty_in], self.options).isna()] if empty_in else rows,
-            )
+            if empty_in:
+                rows = rows[mark_missing(cells[empty_in], self.options).isna()]
+            yield cells, rows
 
     def _values(self, cells: pd.DataFrame, verbatim: Sequence[str]) -> pd.DataFrame:
         table, self.notation = parse_cells(cells, verbatim, self.options, self.notation)

@@ -79,7 +79,6 @@ def read_masks(passes: Iterable[Steps], membership: np.ndarray, columns: list[st
     masks, importances, active, common = (
         torch.cat(part, -1).movedim(-1, 0).numpy() for part in zip(*parts, strict=True)
     )
-    shares = membership / membership.sum(1, keepdims=True)
-    return Explanation(
-        columns, masks @ shares, importances @ shares, active.mean(0), common.mean(), len(shares)
-    )
+    split = membership / membership.sum(1, keepdims=True)
+    masks, importances = masks @ split, importances @ split
+    return Explanation(columns, masks, importances, active.mean(0), common.mean(), len(membership))

@@ -40,22 +40,17 @@ class GhostNorm(nn.Module):
     variance_MW1: Tensor
 
     def __init__(
-        self,
-        members: int,
-        width: int,
-        ghost_rows: int | None,
-        gain: float = 1.0,
-        epsilon: float = 1e-5,
+        self, members: int, width: int, ghost_rows: int | None, gain: float = 1.0, eps: float = 1e-5
     ) -> None:
         super().__init__()
-        self.ghost_rows, self.epsilon = ghost_rows, epsilon
+        self.ghost_rows, self.eps = ghost_rows, eps
         self.gain = nn.Parameter(torch.full((members * width,), gain))
         self.bias = nn.Parameter(torch.zeros(members * width))
         self.register_buffer("mean_MW1", torch.zeros(members, width, 1))
         self.register_buffer("variance_MW1", torch.ones(members, width, 1))
 
     def forward(self, x_MWN: Tensor) -> Tensor:
-        """Return gain * (x - mean) / sqrt(variance + epsilon) + bias."""
+        """Return gain * (x - mean) / sqrt(variance + eps) + bias."""
         gain: Tensor = self.gain
         bias: Tensor = self.bias
         if self.training and torch.is_grad_enabled():
@@ -65,11 +60,11 @@ class GhostNorm(nn.Module):
                 gain, bias = gain.repeat_interleave(ghosts), bias.repeat_interleave(ghosts)
             # Group norm with one group per ghost batch. This form takes sizes, and needs no views.
             sizes = 1, len(gain), n_rows // ghosts, len(gain)
-            return torch.native_group_norm(x_MWN, gain, bias, *sizes, self.epsilon)[0]
+            return torch.native_group_norm(x_MWN, gain, bias, *sizes, self.eps)[0]
         if self.training:
             self.mean_MW1 = x_MWN.mean(-1, keepdim=True)
             self.variance_MW1 = (x_MWN - self.mean_MW1).square_().mean(-1, keepdim=True)
-        scale_MW1 = gain.view_as(self.mean_MW1) * (self.variance_MW1 + self.epsilon).rsqrt()
+        scale_MW1 = gain.view_as(self.mean_MW1) * (self.variance_MW1 + self.eps).rsqrt()
         return (x_MWN * scale_MW1).add_(bias.view_as(scale_MW1) - self.mean_MW1 * scale_MW1)
 
 

@@ -78,11 +78,10 @@ class TabNet(nn.Module):
         # Embeddings start small and skip the norm, so that levels differ only as far as is learned.
         self.embeddings = nn.Parameter(0.1 * embeddings_MEL)
         # A rarely set column can be constant in a member's rows. A small epsilon would blow it up.
-        self.input_norm = GhostNorm(members, len(layout.number_groups), None, epsilon=1.0)
+        self.input_norm = GhostNorm(members, len(layout.number_groups), None, eps=1.0)
         # One more stack than steps: the first sees every column, and only feeds the first mask.
-        self.features = FeatureTransformers(
-            config, config.n_steps + 1, len(groups), 2 * width, generator
-        )
+        n_stacks = config.n_steps + 1
+        self.features = FeatureTransformers(config, n_stacks, len(groups), 2 * width, generator)
         self.attention = nn.ModuleList(
             AttentiveTransformer(config, layout.n_groups, generator) for _ in range(config.n_steps)
         )

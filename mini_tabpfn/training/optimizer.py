@@ -55,10 +55,7 @@ class Optimizer:
         self.parameters = [matrix for group in matrices.values() for matrix in group] + others
         sizes = [parameter.numel() for parameter in self.parameters]
         self.update = self.parameters[0].new_zeros(sum(sizes))
-        self.updates = [
-            part.view_as(parameter)
-            for part, parameter in zip(self.update.split(sizes), self.parameters, strict=True)
-        ]
+        self.updates = list(map(Tensor.view_as, self.update.split(sizes), self.parameters))
         self.stacks: list[Tensor] = []  # views of `update`, [matrices, rows, columns] each
         self.n_muon = 0
         for shape, group in matrices.items():

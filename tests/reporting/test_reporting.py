@@ -36,6 +36,7 @@ def test_plots_draw_names_that_look_like_formulas(tmp_path, recwarn):
         axes.set_xscale("log")
     assert "10" in [label.get_text() for label in axes.get_xticklabels()]
     assert not any(label.get_parse_math() for label in axes.get_yticklabels())
-    assert "![bars](bars.png)" in report.save().read_text(encoding="utf-8")
+    report.save()
+    assert "![bars](bars.png)" in (tmp_path / "report.md").read_text(encoding="utf-8")
     assert (tmp_path / "bars.png").read_bytes().startswith(b"\x89PNG")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]

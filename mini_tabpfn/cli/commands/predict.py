@@ -54,9 +54,9 @@ def fit_model(config: Config, reader: Reader, folder: RunFolder, report: Predict
     if not config.test and not table.unlabelled:
         raise UserError(f"no row of {config.train} lacks {config.target!r}; give rows as test=FILE")
     members = "auto" if config.n_estimators is None else config.n_estimators
-    estimator = (MiniTabPFNClassifier if table.classify else MiniTabPFNRegressor)(
-        checkpoint.network(), members, config.device, config.seed, config.categorical
-    ).fit(table.x, table.y)
+    kind = MiniTabPFNClassifier if table.classify else MiniTabPFNRegressor
+    estimator = kind(checkpoint.network(), members, config.device, config.seed, config.categorical)
+    estimator.fit(table.x, table.y)
     folder.record(prior_version=checkpoint.prior_version, parent_run=config.run)
     folder.record(device=str(estimator.ensemble_.device), tasks_seen=1, cells_seen=table.x.size)
     report.add_training(table, estimator, kind_inferred=config.kind == "auto")

@@ -23,7 +23,7 @@ NATURAL_REPEATS = 20  # rows that repeat this often on average may be separate e
 
 
 @dataclass(frozen=True)
-class Split:
+class TableSplit:
     """The three parts of a table.
 
     Attributes
@@ -50,7 +50,7 @@ class Split:
 
 
 @refusing_stray_text()
-def load_split(config: SelectionConfig) -> Split:
+def load_split(config: SelectionConfig) -> TableSplit:
     """Read and split `config.data`, or read `config.train`, `validation` and `test`."""
     parts, note = _split_file(config.data, config) if config.data else _read_files(config)
     train, validation, test = parts
@@ -67,7 +67,7 @@ def load_split(config: SelectionConfig) -> Split:
                 "Validation or test rows of a class that no training row has, such as "
                 f"{unseen[0]!r}: {len(unseen):,}. Every model gets them wrong."
             )
-    return Split(train, validation, test, schema, notes)
+    return TableSplit(train, validation, test, schema, notes)
 
 
 def _split_file(path: Path, config: SelectionConfig) -> tuple[list[Labelled], str]:

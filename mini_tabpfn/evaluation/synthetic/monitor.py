@@ -13,7 +13,7 @@ from mini_tabpfn.data.scm.sampler import TASKS_PER_TARGET, Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.data.source import batches
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
-from mini_tabpfn.evaluation.synthetic.scores import Scores, score_network
+from mini_tabpfn.evaluation.synthetic.scores import TaskScores, score_network
 from mini_tabpfn.evaluation.synthetic.shifts import make_shifts, ood_label
 from mini_tabpfn.models.interface import InContextModel
 
@@ -44,7 +44,7 @@ class SyntheticMonitor:
         return loss | _calibration(own, "") | _calibration(ood, "ood_")
 
 
-def _calibration(tasks: list[Scores], prefix: str) -> dict[str, float]:
+def _calibration(tasks: list[TaskScores], prefix: str) -> dict[str, float]:
     """Over the query rows of all tasks together."""
     found = {}
     if bins := [task["curve"] for task in tasks if task["kind"] != "regression"]:

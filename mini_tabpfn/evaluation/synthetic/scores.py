@@ -20,7 +20,7 @@ from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
 from mini_tabpfn.training.losses import task_losses
 
 LEVELS = np.arange(1, 10) / 10  # of the central intervals whose coverage is measured
-Scores = dict[str, Any]
+TaskScores = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +39,14 @@ def draw_tasks(name: str, source: TaskSource, split: Split, count: int) -> TaskS
 
 
 @torch.no_grad()
-def score_network(network: InContextModel, tasks: Iterable[Batch]) -> list[Scores]:
+def score_network(network: InContextModel, tasks: Iterable[Batch]) -> list[TaskScores]:
     """Predict the query rows of every batch, and return the scores of each task in order."""
     device = next(network.parameters()).device
     moved = (batch.to(device) for batch in tasks)
     return [task for batch in moved for task in score_batch(network.predict(batch), batch)]
 
 
-def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
+def score_batch(prediction: Prediction, batch: Batch) -> list[TaskScores]:
     """Score a prediction against the query labels.
 
     Returns
@@ -61,10 +61,8 @@ def score_batch(prediction: Prediction, batch: Batch) -> list[Scores]:
         tasks = _regression_scores(prediction, batch)
     # Means leave NaN out, as a score that a task cannot have. A failed prediction must show.
     losses = task_losses(prediction, batch).nan_to_num(np.inf, np.inf).tolist()
-    return [
-        {"kind": kind_of(batch.n_classes), "loss": loss, **task}
-        for loss, task in zip(losses, tasks, strict=True)
-    ]
+    kind = kind_of(batch.n_classes)
+    return [{"kind": kind, "loss": loss, **task} for loss, task in zip(losses, tasks, strict=True)]
 
 
 def context_loc_and_scale(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
@@ -73,7 +71,7 @@ def context_loc_and_scale(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     return loc_B1, scale_B1
 
 
-def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
+def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[TaskScores]:
     probabilities_BQK = prediction.probabilities.double().cpu().numpy()
     tasks = zip(batch.y_query.cpu().numpy(), probabilities_BQK, strict=True)
     return [
@@ -82,7 +80,7 @@ def _class_scores(prediction: ClassPrediction, batch: Batch) -> list[Scores]:
     ]
 
 
-def _regression_scores(prediction: Mixture, batch: Batch) -> list[Scores]:
+def _regression_scores(prediction: Mixture, batch: Batch) -> list[TaskScores]:
     y_BQ = batch.y_query
     _, scale_B1 = context_loc_and_scale(batch)
     scale_B1 = scale_B1.masked_fill(scale_B1 == 0, torch.nan)  # so that scaled scores are NaN

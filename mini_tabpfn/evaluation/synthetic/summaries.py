@@ -37,9 +37,8 @@ def ood_gap(shifted: pd.DataFrame, heldout: pd.DataFrame) -> Estimate:
     if heldout.empty:
         return estimate([])
     kind_means = heldout.groupby("kind")["loss"].mean()
-    shifted, heldout = (
-        part.assign(loss=part["loss"] - part["kind"].map(kind_means)) for part in (shifted, heldout)
-    )
+    shifted = shifted.assign(loss=shifted["loss"] - shifted["kind"].map(kind_means))
+    heldout = heldout.assign(loss=heldout["loss"] - heldout["kind"].map(kind_means))
     return estimate(_by_task(shifted), _by_task(heldout), _by_run(shifted) - _by_run(heldout))
 
 

@@ -27,7 +27,7 @@ from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.estimators.scaling import DenseEncoder
 from mini_tabpfn.evaluation.synthetic.bayes import bayes_prediction, known_noise
 from mini_tabpfn.evaluation.synthetic.scores import (
-    Scores,
+    TaskScores,
     TaskSet,
     context_loc_and_scale,
     score_batch,
@@ -57,7 +57,7 @@ class BaselineTask:
 BaselineOutput = tuple[np.ndarray, np.ndarray | float]
 
 
-def score_baseline(name: str, tasks: TaskSet) -> list[Scores]:
+def score_baseline(name: str, tasks: TaskSet) -> list[TaskScores]:
     """Fit a model of the catalogue, or `bayes`, to each task, and return the scores of each."""
     predictions: list[Prediction]
     if name == "bayes":
@@ -117,19 +117,14 @@ def _fit_mlps(tasks: Sequence[BaselineTask]) -> list[BaselineOutput]:
     similar = defaultdict(list)
     for index, (task, context) in enumerate(zip(tasks, contexts, strict=True)):
         similar[task.n_classes, context.shape[1] // MAX_PADDING].append(index)
-    groups = [
-        same[part] for same in similar.values() for part in gen_batches(len(same), MLPS_AT_ONCE)
-    ]
+    groups = [same[i] for same in similar.values() for i in gen_batches(len(same), MLPS_AT_ONCE)]
     results: dict[int, BaselineOutput] = {}
     for group in groups:
         n_classes = tasks[group[0]].n_classes
         y_BC = pad_sequence([torch.tensor(tasks[i].y_C) for i in group], batch_first=True)
-        mlps = fit_task_mlps(
-            _padded([contexts[i] for i in group]),
-            y_BC if n_classes else y_BC.float(),
-            n_classes,
-            torch.tensor([len(tasks[i].y_C) for i in group]),
-        )
+        x_BCP = _padded([contexts[i] for i in group])
+        rows_B = torch.tensor([len(contexts[i]) for i in group])
+        mlps = fit_task_mlps(x_BCP, y_BC if n_classes else y_BC.float(), n_classes, rows_B)
         outputs = mlps.predict(_padded([encoders[i].transform(tasks[i].x_QP) for i in group]))
         for i, output, loss in zip(group, outputs, mlps.held_back_loss_B, strict=True):
             results[i] = output[: len(tasks[i].x_QP)].numpy(), float(loss) ** 0.5
