@@ -25,7 +25,7 @@ def network_of(name):
 
 
 def episode_of(n_classes, n_context=40, n_query=12, seed=0):
-    """Three numeric columns, one with gaps, and a nominal one with many levels."""
+    """Three numeric columns, one with missing cells, and a nominal one with many levels."""
     generator, n_rows = torch.Generator().manual_seed(seed), n_context + n_query
     x = torch.randn(n_rows, 4, generator=generator)
     x[:, 3] = torch.randint(18, (n_rows,), generator=generator)

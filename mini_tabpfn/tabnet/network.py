@@ -77,7 +77,7 @@ class TabNet(nn.Module):
         embeddings_MEL = torch.randn(members, size, layout.n_codes, generator=generator)
         # Embeddings start small and skip the norm, so that levels differ only as far as is learned.
         self.embeddings = nn.Parameter(0.1 * embeddings_MEL)
-        # A rarely set column can be constant in a member's rows. A small epsilon would blow it up.
+        # A rarely set column can be constant in a member's rows. A small eps would blow it up.
         self.input_norm = GhostNorm(members, len(layout.number_groups), None, eps=1.0)
         # One more stack than steps: the first sees every column, and only feeds the first mask.
         n_stacks = config.n_steps + 1

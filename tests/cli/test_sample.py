@@ -1,6 +1,5 @@
 """`mtp sample`, and the one-line answers to mistakes in a prior."""
 
-
 import pandas as pd
 import pytest
 import torch

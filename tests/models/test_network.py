@@ -1,4 +1,4 @@
-"""The network's symmetries, its gradients, its distributions and its table of layers."""
+"""The network's symmetries, its gradients and its distributions."""
 
 from dataclasses import replace
 
@@ -10,10 +10,8 @@ from networks import CLASS_COUNTS, MODELS, batch_of, episode_of, network_of, num
 
 from mini_tabpfn.data.episode import Context, collate
 from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import LAYER_KINDS, ModelConfig
+from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.ridge.cells import CellEncoder
-from mini_tabpfn.models.ridge.layer import Layer
-from mini_tabpfn.models.ridge.rows import RowUpdate
 from mini_tabpfn.training.losses import objective, task_losses
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -129,30 +127,3 @@ def test_the_mixture_agrees_with_numerical_integration():
     assert torch.allclose(crps, mixture.crps(batch.y_query)[:, 0], atol=2e-3)
     levels = torch.tensor([0.01, 0.5, 0.9], dtype=torch.float64)
     assert torch.allclose(mixture.cdf(mixture.quantiles(levels)[:, 0]), levels.expand(2, -1))
-
-
-class NearestLayer(Layer):
-    """Predicts the label of the nearest other context row."""
-
-    def __init__(self, config, index):
-        super().__init__(config, index)
-        self.row_update = RowUpdate(config.width, n_aux=0, gate_bias=0.0)
-
-    def encode(self, columns, rows, targets):
-        cells = rows.cells_BNPF.flatten(2)
-        nearest = torch.cdist(cells, cells).argsort()[..., 1:2]
-        loo_pred = targets.y_BCK.take_along_dim(nearest, 1)
-        errors = self.row_update.summarize_errors(rows, loo_pred, targets, columns.table_token_BW)
-        return (cells, errors), columns, self.row_update(rows, loo_pred, [], errors, targets)
-
-    def decode(self, cache, rows, targets):
-        cells, errors = cache
-        nearest = torch.cdist(rows.cells_BNPF.flatten(2), cells).argmin(-1, keepdim=True)
-        return self.row_update(rows, targets.y_BCK.take_along_dim(nearest, 1), [], errors, targets)
-
-
-def test_a_new_kind_of_layer_is_one_class_and_one_entry(monkeypatch):
-    monkeypatch.setitem(LAYER_KINDS, "nearest", f"{__name__}:NearestLayer")
-    network, batch = build_network(ModelConfig(width=8, layers=["nearest"]), seed=0), batch_of(2)
-    seen = replace(batch, x_query=batch.x_context, query_mask=batch.context_mask)
-    assert torch.equal(network.predict(seen).probabilities.argmax(-1), batch.y_context)

@@ -41,19 +41,19 @@ def test_without_optimiser_state_it_loads_but_does_not_resume(mtp, trained_run, 
 
 @pytest.mark.parametrize("fault", ["cut", "empty", "pickle", "torch pickle", "tensor", "newer"])
 def test_a_broken_checkpoint_is_refused_and_runs_no_code(mtp, trained_run, stored, tmp_path, fault):
-    path, evidence = tmp_path / "model.pt", tmp_path / "evidence"
+    path, marker = tmp_path / "model.pt", tmp_path / "marker"
     whole = (trained_run / "checkpoints/last.pt").read_bytes()
     {
         "cut": lambda: path.write_bytes(whole[: len(whole) // 2]),
         "empty": path.touch,
-        "pickle": lambda: path.write_bytes(pickle.dumps(MakesAFolder(evidence))),
-        "torch pickle": lambda: torch.save(stored | {"step": MakesAFolder(evidence)}, path),
+        "pickle": lambda: path.write_bytes(pickle.dumps(MakesAFolder(marker))),
+        "torch pickle": lambda: torch.save(stored | {"step": MakesAFolder(marker)}, path),
         "tensor": lambda: torch.save(torch.zeros(3), path),
         "newer": lambda: torch.save(stored | {"format_version": FORMAT_VERSION + 1}, path),
     }[fault]()
     line = mtp.refuses("train", "experiment=debug", f"resume={path}")
     assert ("upgrade" if fault == "newer" else "damaged") in line
-    assert not evidence.exists()
+    assert not marker.exists()
 
 
 def test_weights_of_another_network_are_refused(stored, tmp_path):

@@ -43,8 +43,8 @@ def test_the_bayes_predictor_and_its_scores_match_scikit_learn_and_scipy(priors)
     )
     kernel = 1 / x.shape[1] * DotProduct(1e-9) + WhiteKernel(0.5**2)
     process = GaussianProcessRegressor(kernel, optimizer=None).fit(x, y)
-    mean, spread, truth = np.array([*process.predict(x_query, return_std=True), truth]) / y.std()
-    law, levels = stats.norm(mean, spread), np.linspace(0, 1, 201)[1:] - 1 / 400
+    mean, std, truth = np.array([*process.predict(x_query, return_std=True), truth]) / y.std()
+    law, levels = stats.norm(mean, std), np.linspace(0, 1, 201)[1:] - 1 / 400
     pinball = [reference.mean_pinball_loss(truth, law.ppf(a), alpha=a) for a in levels]
 
     (ours,) = score_batch(bayes_prediction(batch, 0.5), batch)
