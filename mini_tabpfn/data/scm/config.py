@@ -1,9 +1,9 @@
 """The settings of a prior: ranges of plain numbers, and axes that mix named components.
 
 An axis maps a component's name to its `weight` and its own settings, as in
-`{"mlp": {"weight": 0.5, "units": [8, 8], "gain": [1, 2]}}`. There are no defaults here:
-configs/prior holds them. This module imports neither numpy nor torch, so the command line can show
-its help, and check every job of a sweep, before it loads them.
+`{"mlp": {"weight": 0.5, "units": [8, 8], "gain": [1, 2]}}`. configs/prior holds the values;
+the few defaults here switch a part off. This module imports neither numpy nor torch, so the command
+line can show its help, and check every job of a sweep, before it loads them.
 """
 
 from copy import deepcopy
@@ -17,7 +17,7 @@ from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES, FREELY_COMBINE
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
 
-PRIOR_VERSION = 1  # raised whenever the same config and seeds would give other tasks
+PRIOR_VERSION = 2  # raised whenever the same config and seeds would give other tasks
 
 Range = list[float]  # [low, high], both included
 Axis = dict[str, dict[str, Any]]
@@ -41,6 +41,7 @@ LIMITS = {  # the lowest and the highest end of each range
 LOG_UNIFORM = ("relevant", "node_noise", "noise_scale")
 PROBABILITIES = (
     "small_share",
+    "wide_share",
     "linear_edges",
     "label_flips_chance",
     "missing_chance",
@@ -85,6 +86,9 @@ class PriorConfig:
     columns: Axis = field(default_factory=dict)
     defect: Axis = field(default_factory=dict)
 
+    wide_share: float = 0.0  # share of tasks that trade context rows for `wide_features` columns
+    wide_features: list[int] = field(default_factory=lambda: [100, 400])
+
     def __post_init__(self) -> None:
         for key, limits in LIMITS.items():
             if getattr(self, key) is not None:
@@ -92,6 +96,11 @@ class PriorConfig:
         if (self.context_rows[1] + self.query_rows[1]) * self.features[1] > MAX_CELLS:
             remedy = "lower prior.features or prior.context_rows"
             raise UserError(f"a task may hold {MAX_CELLS:,} cells: {remedy}.")
+        check_range("prior.wide_features", self.wide_features, *LIMITS["features"])
+        widest = self.wide_features[1]
+        wide_cells = (self.max_wide_context(widest) + self.query_rows[1]) * widest
+        if self.wide_share and wide_cells > MAX_CELLS:
+            raise UserError(f"a task may hold {MAX_CELLS:,} cells: lower prior.wide_features.")
         for key in LOG_UNIFORM:
             low, high = getattr(self, key)
             if low == 0 < high:
@@ -103,6 +112,15 @@ class PriorConfig:
                 _check_entry(axis, name, entry)
             if not self.drawn(axis) and axis not in FREELY_COMBINED:
                 raise UserError(f"prior/{axis} is empty: give a component a weight above 0.")
+
+    def max_wide_context(self, n_features: int) -> int:
+        """Return the most context rows of a wide task with this many columns.
+
+        Its context holds no more cells than the largest ordinary one, as far as `context_rows`
+        allows.
+        """
+        fewest, most = self.context_rows
+        return max(fewest, min(most, most * self.features[1] // n_features))
 
     def drawn(self, axis: str) -> set[str]:
         """Return the names of an axis's components whose weight is above 0."""
@@ -122,9 +140,20 @@ class PriorConfig:
 
 
 def check_prior_version(version: int, source: object) -> None:
-    """Refuse a run from another version of the prior, where its settings meant other tasks."""
-    if version != PRIOR_VERSION:
-        raise UserError(f"{source} was trained on another version of the prior; train it again")
+    """Refuse a run from a newer version of the prior, whose tasks this code cannot draw."""
+    if version > PRIOR_VERSION:
+        raise UserError(
+            f"{source} was trained on a newer version of the prior; upgrade mini-tabpfn"
+        )
+
+
+def earlier_prior_note(version: int) -> str | None:
+    """Return what to tell the user about a run of this version, if it is an earlier one."""
+    if version >= PRIOR_VERSION:
+        return None
+    return (
+        f"trained on version {version} of the prior, and now gets tasks of version {PRIOR_VERSION}"
+    )
 
 
 def settings_of(axis: str, entry: dict[str, Any]) -> dict[str, Any]:

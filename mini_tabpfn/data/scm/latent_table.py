@@ -54,6 +54,13 @@ def random_root(draw: Draw, width: int) -> Array:
 
 
 def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> LatentTable:
+    """Draw the latent values, and move those of the query rows by the task's `shift`."""
+    table = evaluate_unshifted(draw, root)
+    draw.pick("shift")(draw, table.latent_LN[:, -draw.shape.n_query :])
+    return LatentTable(table.parents, table.node_L, table.latent_LN, table.n_features)
+
+
+def evaluate_unshifted(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> LatentTable:
     """Draw a graph and the values of all its nodes but the target.
 
     A node with parents is (f(parents) + s noise) / sqrt(1 + s^2), where f has variance 1 and s
@@ -80,7 +87,6 @@ def evaluate(draw: Draw, root: Callable[[Draw, int], Array] = random_root) -> La
     order_L = (draw.rng.random(len(node_L)) + draw.rng.random(n_nodes)[node_L]).argsort()
     draw.rng.shuffle(order_L[:n_features])
     latent_LN = np.concatenate(nodes)[order_L]
-    draw.pick("shift")(draw, latent_LN[:, -draw.shape.n_query :])
     return LatentTable(parents, node_L[order_L], latent_LN, n_features)
 
 

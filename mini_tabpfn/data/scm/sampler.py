@@ -8,7 +8,7 @@ a few dozen tasks already cover the ranges and match the weights of the targets.
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from math import isqrt
+from math import isqrt, log
 from typing import Any, get_args
 
 import numpy as np
@@ -29,8 +29,8 @@ SMALL_END = 0.6  # a small task keeps to this lower part of a range, on its loga
 MAX_ATTEMPTS, MAX_ROW_ATTEMPTS = 200, 20
 MIN_SHARE_OF_CLASSES = 0.75  # with fewer classes in use, the task is not the one asked for
 # The sequences' steps, in units of 2**-63. Square roots of primes have irrational ratios, so the
-# five sequences are uncorrelated.
-STEPS = [isqrt(prime << 126) for prime in (2, 3, 7, 5, 13)]
+# six sequences are uncorrelated.
+STEPS = [isqrt(prime << 126) for prime in (2, 3, 7, 5, 13, 11)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,17 +71,26 @@ class Prior:
         if split not in self._starts:
             raise UserError(f"split={split} is unknown: choose from {', '.join(self._starts)}.")
         blocks = [task_id // TASKS_PER_SHAPE] * 3 + [task_id // TASKS_PER_TARGET] * 2
-        features, rows, size, target, classes = (
+        blocks.append(task_id // TASKS_PER_SHAPE)
+        features, rows, size, target, classes, wide = (
             ((start + block * step) % 2**63 >> 10) / 2**53
             for start, block, step in zip(self._starts[split], blocks, STEPS, strict=True)
         )
-        if size < self.config.small_share:
-            features, rows = SMALL_END * features, SMALL_END * rows
+        if wide < self.config.wide_share:
+            n_features = log_uniform_int(features, *self.config.wide_features)
+            # Keep to the lower part of both row ranges, up to the longest context that fits.
+            fewest, most = self.config.context_rows
+            longest = self.config.max_wide_context(n_features)
+            rows *= log((longest + 1) / fewest) / log((most + 1) / fewest)
+        else:
+            if size < self.config.small_share:
+                features, rows = SMALL_END * features, SMALL_END * rows
+            n_features = log_uniform_int(features, *self.config.features)
         name = self._axes["target"].at(target)
         entry = self.config.target[name]
         n_classes = log_uniform_int(classes, *entry.get("classes", self.config.classes))
         return TaskShape(
-            n_features=log_uniform_int(features, *self.config.features),
+            n_features=n_features,
             n_context=log_uniform_int(rows, *self.config.context_rows),
             n_query=log_uniform_int(rows, *self.config.query_rows),
             n_classes={"regression": None, "binary": 2, "multiclass": n_classes}[entry["kind"]],

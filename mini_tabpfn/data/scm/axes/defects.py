@@ -29,13 +29,19 @@ def constant(draw: Draw, table: LatentTable, y_N: Array) -> None:
 
 
 def duplicate_rows(draw: Draw, table: LatentTable, y_N: Array, *, share: Range) -> None:
-    """Some rows repeat another row of the episode, target included."""
+    """Some rows repeat another row of the episode, target included.
+
+    Under a shift, context and query each repeat their own rows, or the copies would blur it.
+    """
     repeats = draw.row_rng.random(draw.n_episode) < draw.log_uniform(*share)
-    copies = draw.n_calibration + repeats.nonzero()[0]
-    originals = draw.n_calibration + (~repeats).nonzero()[0]
-    if len(originals):
-        sources = draw.row_rng.choice(originals, len(copies))
-        table.observed_PN[:, copies], y_N[copies] = table.observed_PN[:, sources], y_N[sources]
+    cuts = [] if ("shift", "none") in draw.drawn else [draw.shape.n_context]
+    for rows in np.split(np.arange(draw.n_episode), cuts):
+        copies = draw.n_calibration + rows[repeats[rows]]
+        originals = draw.n_calibration + rows[~repeats[rows]]
+        if len(originals):
+            sources = draw.row_rng.choice(originals, len(copies))
+            for values in (table.observed_PN, table.effect_PN, y_N):
+                values[..., copies] = values[..., sources]
 
 
 def near_copies(draw: Draw, table: LatentTable, y_N: Array, *, share: Range, jitter: Range) -> None:

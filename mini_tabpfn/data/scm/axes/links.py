@@ -8,7 +8,13 @@ from mini_tabpfn.data.scm.axes import graphs
 from mini_tabpfn.data.scm.axes.targets import Score
 from mini_tabpfn.data.scm.config import Range
 from mini_tabpfn.data.scm.draw import Array, Draw
-from mini_tabpfn.data.scm.latent_table import LatentTable, evaluate, mechanism, random_root
+from mini_tabpfn.data.scm.latent_table import (
+    LatentTable,
+    evaluate,
+    evaluate_unshifted,
+    mechanism,
+    random_root,
+)
 
 Labelled = tuple[LatentTable, Array]  # the features, and the target of each row
 
@@ -118,20 +124,31 @@ def _class_clusters(draw: Draw, y_N: Array, width: int, per_class: int) -> Array
 def spatial(draw: Draw, *, places: Range) -> Labelled:
     """The first two columns are coordinates, and the target varies smoothly over that map.
 
-    Bumps 1 / (1 + distance^2 / radius^2) of many radii move the target and the other columns.
+    Bumps 1 / (1 + distance^2 / radius^2) of many radii move the target and the other columns. A
+    shift moves the coordinates like any column, and the target reads the map at the new position.
     """
-    table, n_places = evaluate(draw), draw.count(*places)
+    table, shift, n_places = evaluate_unshifted(draw), draw.pick("shift"), draw.count(*places)
     n_axes = min(2, table.n_features)
     place_AH = draw.between(-1.7, 1.7, n_axes, n_places)
     scatter_AN = draw.log_uniform(0.1, 0.8) * draw.normal_rows(n_axes)
     position_AN = place_AH[:, draw.category_rows(draw.importance(n_places) ** 0.5)] + scatter_AN
     centre_AH1 = draw.calibration(position_AN)[:, :n_places, None]
-    distance_HN = ((position_AN[:, None] - centre_AH1) ** 2).sum(0)
-    radius_H1 = np.exp(draw.between(-1.8, 0.3, len(distance_HN), 1))
-    bump_HN = 1 / (1 + distance_HN / radius_H1**2)
+    radius_H1 = np.exp(draw.between(-1.8, 0.3, centre_AH1.shape[1], 1))
+
+    def bumps(position_AN: Array) -> Array:
+        return 1 / (1 + ((position_AN[:, None] - centre_AH1) ** 2).sum(0) / radius_H1**2)
+
+    bump_HN = bumps(position_AN)
     regional_LN = draw.standardize(draw.normal(len(table.node_L), len(bump_HN)) @ bump_HN)
     latent_LN = draw.standardize(table.latent_LN + draw.uniform(0, 0.8) * regional_LN)
-    return _effect_with_field(draw, _with_coordinates(draw, table, latent_LN, position_AN), bump_HN)
+
+    standard_AN = draw.standardize(position_AN)
+    moved_DN = np.concatenate((standard_AN, latent_LN))
+    shift(draw, moved_DN[:, -draw.shape.n_query :])
+    std_A1 = draw.calibration(position_AN).std(1, keepdims=True)
+    position_AN = position_AN + std_A1 * (moved_DN[:n_axes] - standard_AN)
+    table = _with_coordinates(draw, table, moved_DN[n_axes:], position_AN)
+    return _effect_with_field(draw, table, bumps(position_AN))
 
 
 def temporal(draw: Draw, *, memory: Range, forecast: float) -> Labelled:
@@ -140,9 +157,10 @@ def temporal(draw: Draw, *, memory: Range, forecast: float) -> Labelled:
     The latent values follow a vector autoregression, state[t] = T state[t - 1] + z[t], with
     T = memory (0.9 I + 0.1 R) for a random permutation matrix R. The target also follows a season,
     a hidden drift and one value of the step before. With probability `forecast` the query rows are
-    the last ones; otherwise the rows are shuffled.
+    the last ones; otherwise the rows are shuffled. A shift moves the query rows' finished values,
+    so it neither builds up nor reaches later steps. It leaves their time, which orders the rows.
     """
-    table, decay = evaluate(draw), min(draw.uniform(*memory), 0.999)
+    table, decay = evaluate_unshifted(draw), min(draw.uniform(*memory), 0.999)
     state_LN = np.concatenate((table.latent_LN, draw.normal_rows(1)))
     identity_LL = np.eye(len(state_LN), dtype=np.float32)
     transition_LL = decay * (0.9 * identity_LL + 0.1 * draw.rng.permutation(identity_LL))
@@ -157,13 +175,15 @@ def temporal(draw: Draw, *, memory: Range, forecast: float) -> Labelled:
     season_N = np.sin(2 * np.pi * (draw.log_uniform(1.5, 12) * time_N + draw.uniform(0, 1)))
     lagged_N = np.concatenate([np.append(h[-2, 0], h[-2, :-1]) for h in histories])
     field_HN = draw.standardize(np.stack((season_N, state_LN[-1], lagged_N)))
-    table = _with_coordinates(draw, table, state_LN[:-1], time_N[None])
-    table, y_N = _effect_with_field(draw, table, field_HN)
+
+    # The rows take their final order before anything else is computed from them.
+    order_N = np.arange(draw.n_rows)
     if not draw.chance(forecast):
-        order_N = np.arange(draw.n_rows)
         draw.row_rng.shuffle(order_N[draw.n_calibration :])
-        table.observed_PN, y_N = table.observed_PN[:, order_N], y_N[order_N]
-    return table, y_N
+    latent_LN = state_LN[:-1].take(order_N, axis=1)
+    draw.pick("shift")(draw, latent_LN[:, -draw.shape.n_query :])
+    table = _with_coordinates(draw, table, latent_LN, time_N[None, order_N])
+    return _effect_with_field(draw, table, field_HN[:, order_N])
 
 
 def _with_coordinates(
