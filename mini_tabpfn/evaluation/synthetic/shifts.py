@@ -50,7 +50,8 @@ def standard_suite(prior: PriorConfig) -> dict[str, str]:
     The factors put each range clearly outside the prior's own while keeping the tables cheap to
     score. A prior with up to 8 features gets `features:12..16`, for example.
     """
-    features, (fewest, most) = prior.features[1], prior.context_rows
+    features = max(high for _, high in _ranges(prior, "features"))
+    fewest, most = prior.context_rows
     noise, missing = prior.noise_scale[1], prior.missing[1] * (prior.missing_chance > 0)
 
     def beyond(high: int, limit: int, *factors: float) -> str:
@@ -123,6 +124,8 @@ def _changed(prior: PriorConfig, key: str, value: str) -> PriorConfig:
         fields = {"shift": moved if any(bounds) else {"none": {"weight": 1.0}}}
     elif key in ("missing", "label_flips"):
         fields[f"{key}_chance"] = 1.0
+    elif key == "features":
+        fields["wide_share"] = 0.0  # a wide task would take its columns from another range
     return replace(prior, **fields)
 
 
@@ -148,8 +151,11 @@ def ood_label(shifted: PriorConfig, own: PriorConfig) -> str:
     return {0: "OOD", 0.5: "partly OOD", 1: "not OOD"}[min(overlaps)]
 
 
-def _ranges(prior: PriorConfig, key: str) -> list[list[float]]:
+def _ranges(prior: PriorConfig, key: str) -> list[list[Any]]:
     """All values that a key can take. Missing cells and flipped labels are 0 in some tasks."""
+    if key == "features":
+        share = prior.wide_share
+        return [[*prior.features]] * (share < 1) + [[*prior.wide_features]] * (share > 0)
     chance = getattr(prior, f"{key}_chance", 1)
     return [getattr(prior, key) or [0, 0]] * (chance > 0) + [[0, 0]] * (chance < 1)
 
