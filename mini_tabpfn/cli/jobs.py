@@ -21,7 +21,9 @@ from omegaconf import DictConfig
 
 from mini_tabpfn.cli.compose import Composer, command_module
 from mini_tabpfn.cli.configs.shared import CommandConfig
+from mini_tabpfn.cli.configs.train import Config as TrainCommandConfig
 from mini_tabpfn.cli.hydra_internals import launcher_context
+from mini_tabpfn.cli.parent_model import with_parent_model
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.run_folders.selection import latest_sweep
@@ -56,7 +58,7 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
     """Run what the command line asks for: one job, a sweep, or what a sweep left unfinished."""
     composed = composer.compose(overrides, RunMode.MULTIRUN if multirun or finish else RunMode.RUN)
     if not (multirun or finish or composed.hydra.mode == RunMode.MULTIRUN):
-        Job(composer.command, composer.check(composed, overrides), overrides).run()
+        Job(composer.command, job_config(composer, composed, overrides), overrides).run()
         return
 
     if "TORCHELASTIC_RUN_ID" in os.environ:
@@ -67,7 +69,13 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
     signature = hashlib.sha256(json.dumps([composer.command, grid]).encode()).hexdigest()[:6]
     sweep_id = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{signature}"
     jobs = [
-        Job(composer.command, composer.config(words), words, sweep_id, number)
+        Job(
+            composer.command,
+            job_config(composer, composer.compose(words), words),
+            words,
+            sweep_id,
+            number,
+        )
         for number, words in enumerate(grid)
     ]
     if finish:
@@ -80,6 +88,14 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
         run_sweep(composer, composed, jobs)
     else:
         print("Every job of this sweep has finished.")
+
+
+def job_config(composer: Composer, composed: DictConfig, overrides: list[str]) -> CommandConfig:
+    """Check a job's config, and complete what a training run takes from its `init=`."""
+    config = composer.check(composed, overrides)
+    if isinstance(config, TrainCommandConfig):
+        return with_parent_model(config, composer, overrides)
+    return config
 
 
 def unfinished_jobs(jobs: Sequence[Job], earlier: Sequence[Run]) -> list[Job]:

@@ -1,12 +1,13 @@
 """Load the training runs to evaluate, and label each by the settings in which they differ."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from mini_tabpfn.data.scm.config import PRIOR_VERSION, check_prior_version
+from mini_tabpfn.data.scm.config import PRIOR_VERSION, check_prior_version, earlier_prior_note
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.data.source import TaskSource
@@ -56,9 +57,15 @@ class EvaluatedRun:
         """The name in reports of that pool."""
         return f"pool of {self.label}"
 
+    @property
+    def prior_note(self) -> str | None:
+        """A sentence for the user, if it learned from an earlier version of the prior."""
+        note = earlier_prior_note(self.checkpoint.prior_version)
+        return note and f"{self.run} was {note}."
+
     @cached_property
     def untrained(self) -> InContextModel:
-        """The model with the weights that training started from."""
+        """The model with the random weights of its seed, even if the run began from `init=`."""
         return self.checkpoint.untrained_network()
 
     def source(self, seeds: Seeds) -> TaskSource:
@@ -93,8 +100,18 @@ def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
     return _labelled(dict(distinct.values()))
 
 
+def _recipe(checkpoint: Checkpoint) -> dict[str, Any]:
+    """All that tells runs apart, seeds aside. Keys that a checkpoint lacks have their defaults."""
+    sections = {"model": asdict(checkpoint.model), "prior": asdict(checkpoint.prior)}
+    init = checkpoint.config.get("init")
+    return recipe_of(checkpoint.config | sections) | {
+        "init": init and f"{init['run']}@{init['sha256'][:8]}",
+        "prior_version": checkpoint.prior_version,
+    }
+
+
 def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
-    recipes = [recipe_of(checkpoint.config) for checkpoint in checkpoints.values()]
+    recipes = [_recipe(checkpoint) for checkpoint in checkpoints.values()]
     settings = differing_settings(recipes)
     priors = differing_settings([{"prior": recipe["prior"]} for recipe in recipes])
     models = differing_settings([{"model": recipe["model"]} for recipe in recipes])
@@ -112,19 +129,21 @@ def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd
     Returns
     -------
     listing : list of dict
-        One row for each run. The status of a finished training run becomes `outdated` if its
-        prior has another version, and `damaged` if one of its files cannot be read.
+        One row for each run. The status of a finished training run becomes `newer` if its
+        prior has a newer version, and `damaged` if one of its files cannot be read.
     histories : dict of Path to DataFrame
         The metrics by step of every other finished training run, by its folder.
     """
     listing, histories = [], {}
     for run in runs:
         status, note = run.status, run.manifest.get("error")
-        if run.is_finished_training and run.manifest.get("prior_version") != PRIOR_VERSION:
-            status, note = "outdated", "trained on another version of the prior"
+        version = run.manifest.get("prior_version") or PRIOR_VERSION
+        if run.is_finished_training and version > PRIOR_VERSION:
+            status, note = "newer", "trained on a newer version of the prior"
         elif run.is_finished_training:
             try:
                 histories[run.path] = _read_history(run)
+                note = earlier_prior_note(version)
             except UserError as error:
                 status, note = "damaged", str(error).partition(";")[0]
         typed = [word for word in run.manifest.get("overrides", []) if "runs_dir=" not in word]

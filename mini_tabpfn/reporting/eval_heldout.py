@@ -12,6 +12,7 @@ from mini_tabpfn.evaluation.synthetic.summaries import group_by, mean_score, pai
 from mini_tabpfn.reporting import score_tables
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
+from mini_tabpfn.reporting.text import say
 
 MIN_ROWS_IN_A_BIN = 30  # of the calibration plot; the accuracy of fewer is mostly noise
 
@@ -21,7 +22,7 @@ def write_heldout_report(
 ) -> None:
     """Write report.md from the results of `Evaluation.heldout` and `Evaluation.pools`."""
     report = Report(folder, "Held-out tasks")
-    report.text(f"Runs: {', '.join(run.run for run in runs)}")
+    add_runs(report, runs)
     sets, labels = group_by(scores, "tasks"), [run.label for run in runs]
     if len(sets) > 1:
         score_tables.add_transfer_matrix(report, scores)
@@ -35,6 +36,15 @@ def write_heldout_report(
     _add_calibration(report, scores[scores["model"].isin(labels) | (len(set(labels)) == 1)])
     report.bullets(score_tables.NOTES)
     report.save()
+
+
+def add_runs(report: Report, runs: Sequence[EvaluatedRun]) -> None:
+    """Name the runs, and say here and in the terminal which are of an earlier prior version."""
+    report.text(f"Runs: {', '.join(run.run for run in runs)}")
+    for run in runs:
+        if note := run.prior_note:
+            report.text(note)
+            say(note)
 
 
 def _add_pools(

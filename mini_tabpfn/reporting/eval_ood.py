@@ -12,6 +12,7 @@ from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.shifts import Shift, changed_axes, ood_label
 from mini_tabpfn.evaluation.synthetic.summaries import group_by, loss_table, mean_score, ood_gap
 from mini_tabpfn.reporting import score_tables
+from mini_tabpfn.reporting.eval_heldout import add_runs
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY, legend_panel
 
@@ -28,7 +29,7 @@ def write_ood_report(
 ) -> None:
     """Write report.md from the result of `Evaluation.shifted`."""
     report = Report(folder, "Shifted priors")
-    report.text(f"Runs: {', '.join(run.run for run in runs)}")
+    add_runs(report, runs)
     report.text(f"The shifts start from the prior {runs[0].prior_label}.")
     by_label = {run.label: run for run in runs}
     tables = {label: _shift_table(run, shifts, scores) for label, run in by_label.items()}

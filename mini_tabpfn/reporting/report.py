@@ -1,5 +1,6 @@
 """The report of `mtp report`: the settings in which runs differ, and what those changed."""
 
+import math
 from itertools import cycle, product
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mini_tabpfn.evaluation.synthetic.summaries import mean_score
 from mini_tabpfn.reporting import score_tables
 from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, heat_map, legend_panel
+from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.run_folders.settings import label_of
 
 CURVES = {
@@ -23,8 +25,8 @@ CURVES = {
     "real_error_ratio": "Error ratio on real tables",
 }
 NOTES = [
-    "Validation loss is the lowest of each run, on tasks that depend on its prior and its seed. "
-    "Its 95% interval is over seeds.",
+    "Validation loss is the lowest of each run, on tasks that depend on its prior, that prior's "
+    "version and its seed. Its 95% interval is over seeds.",
     "Common loss is that of best.pt on held-out tasks which are the same for all runs, drawn in "
     "equal parts from their priors. Its intervals and differences cover tasks and seeds.",
     CAUSAL_NOTE,
@@ -58,7 +60,7 @@ def add_comparison(
     """
     settings = {run.label: run.settings for run in runs}
     histories = {key: [curves[Path(r.run)] for r in runs if r.label == key] for key in settings}
-    lowest = [[each["validation_loss"].min() for each in seeds] for seeds in histories.values()]
+    lowest = [[_best_loss(run) for run in runs if run.label == key] for key in settings]
     table = pd.DataFrame(list(settings.values()))
     table["seeds"] = [len(losses) for losses in lowest]
     table["validation loss"] = [estimate(losses) for losses in lowest]
@@ -78,6 +80,12 @@ def add_comparison(
         for axes, column in zip(panels, columns, strict=True):
             _draw_curves(axes, column, histories)
         legend_panel(legend, panels[columns.index("validation_loss")])
+
+
+def _best_loss(run: EvaluatedRun) -> float:
+    """From the manifest, since a resumed run's curve may begin on an earlier prior's tasks."""
+    loss = Run.read(Path(run.run)).manifest.get("best_validation_loss")
+    return math.nan if loss is None else loss
 
 
 def _add_heat_maps(report: Report, table: pd.DataFrame, keys: list[str]) -> None:

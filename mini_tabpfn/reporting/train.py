@@ -41,6 +41,14 @@ def write_training_report(folder: Path) -> None:
         f"skipped {manifest['skipped_steps']} of them. best.pt is from step "
         f"{manifest['best_step']:,}, which has the lowest held-out loss."
     )
+    if init := manifest.get("init"):
+        report.text(f"It started from the weights of {init['run']}, step {init['step']:,}.")
+    if earlier := manifest.get("earlier_prior"):
+        report.text(
+            f"Up to step {earlier['until_step']:,} it was trained on version {earlier['version']} "
+            f"of the prior, and then on version {manifest['prior_version']}. Losses up to that "
+            "step are of other tasks; best.pt was chosen on the later version's alone."
+        )
     panels = {title: lines for title, lines in PANELS.items() if {*lines.values()} & {*history}}
     if panels:
         with report.plot("training", len(panels), columns=4, size=(3.6, 3.0)) as all_axes:

@@ -7,12 +7,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mini_tabpfn.data.scm.config import check_prior_version
+from mini_tabpfn.data.scm.config import check_prior_version, earlier_prior_note
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder, link_or_copy, sha256
 from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from mini_tabpfn.training.config import Recipe, TrainConfig
-from mini_tabpfn.training.trainer import Progress
+from mini_tabpfn.training.trainer import Trainer
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
 
@@ -36,7 +36,13 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
         raise UserError(f"{file} has no optimiser state to resume from; give a training run")
     check_prior_version(checkpoint.prior_version, file)
 
-    given, saved = asdict(config), checkpoint.config
+    sections: dict[str, Any] = {
+        "model": checkpoint.model,
+        "prior": checkpoint.prior,
+        "seed": checkpoint.seeds,
+    }
+    # Through their classes, so that keys which the checkpoint lacks have their defaults.
+    given, saved = asdict(config), {name: asdict(section) for name, section in sections.items()}
     train = asdict(checkpoint.section("train", TrainConfig))
     fixed = ["optimizer", "validation_tasks"] + ([] if "train.steps" in typed else ["minutes"])
     for key in typed:
@@ -54,22 +60,25 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
     # A run that was killed after its last step has only its report left to write.
     if steps < checkpoint.step + (Run.read(run).status == "finished"):
         raise UserError(f"{run} has reached step {checkpoint.step}; give a larger train.steps=")
-    sections: dict[str, Any] = {
-        "model": checkpoint.model,
-        "prior": checkpoint.prior,
-        "seed": checkpoint.seeds,
-    }
     return replace(config, **sections, train=TrainConfig(**train)), checkpoint
 
 
-def inherit(run: Path, folder: RunFolder, progress: Progress) -> None:
+def inherit(run: Path, folder: RunFolder, trainer: Trainer, checkpoint: Checkpoint) -> None:
     """Record where this run comes from, and carry over the best checkpoint so far."""
-    last = find_checkpoint(run, "last.pt")
+    last, progress = find_checkpoint(run, "last.pt"), trainer.progress
+    parent = last.resolve().parents[1] if last.parent.name == "checkpoints" else None
+    outdated = earlier_prior_note(checkpoint.prior_version) is not None
+    earlier_prior = Run.read(parent).manifest.get("earlier_prior") if parent else None
+    if outdated:
+        earlier_prior = {"version": checkpoint.prior_version, "until_step": checkpoint.step}
     folder.record(
-        parent_run=last.resolve().parents[1] if last.parent.name == "checkpoints" else None,
+        parent_run=parent,
+        earlier_prior=earlier_prior,
         checkpoint={"source": last, "sha256": sha256(last), "step": progress.step},
     )
     best = last.with_name("best.pt")
     if not best.exists():  # a checkpoint file on its own: the next validation picks the best
         best, progress.best_loss = last, math.inf
+    elif outdated:  # its stored loss is of other tasks, so no new loss can be compared with it
+        trainer.rescore_best(load_checkpoint(best))
     link_or_copy(best, folder.path / "checkpoints/best.pt")

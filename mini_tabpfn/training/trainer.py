@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -83,6 +84,8 @@ class Trainer:
         The model, which is trained in place.
     source : TaskSource
         Its `train` split gives the steps' tasks, and its `validation` split picks `best.pt`.
+    init : dict, optional
+        What identifies the checkpoint that gave the model its first weights, for the checkpoints.
     """
 
     def __init__(
@@ -96,7 +99,9 @@ class Trainer:
         *,
         model: InContextModel,
         source: TaskSource,
+        init: dict[str, Any] | None = None,
     ) -> None:
+        self.init = resume.config.get("init") if resume else init
         self.recipe, self.config, self.monitors = recipe, recipe.train, monitors
         self.folder, self.source_commit = folder, source_commit
         self.rank, ranks = gradients.rank_and_count()
@@ -227,11 +232,8 @@ class Trainer:
     def _validate(self, pool: ThreadPoolExecutor) -> None:
         """Add a row to the history, and save `best.pt` if the validation loss is the lowest yet."""
         config, progress, started = self.config, self.progress, time.monotonic()
-        if not self.validation:
-            shards = in_shards(range(config.validation_tasks), config.shard_size)
-            self.validation = [batches(self.source, "validation", shard) for shard in shards]
         jobs = [pool.submit(self._run_monitor, monitor) for monitor in self.monitors]
-        loss = sum(pool.map(self._summed_loss, self.validation)) / config.validation_tasks
+        loss = self._validation_loss(self.objective, pool)
         scores = {name: float(value) for job in jobs for name, value in job.result().items()}
 
         self.validation_seconds += time.monotonic() - started
@@ -252,10 +254,27 @@ class Trainer:
             progress.best_loss = loss if math.isfinite(loss) else math.inf
             self._save("best.pt")
 
-    @torch.no_grad()
-    def _summed_loss(self, shard: Shard) -> float:
-        _, loss = self.objective(shard)
-        return loss.item()
+    def rescore_best(self, best: Checkpoint) -> None:
+        """Make the loss to beat that of `best` on this run's validation tasks."""
+        network = deepcopy(self.network)
+        network.load_state_dict(best.weights)
+        objective = gradients.Objective(network, self.device, self.config.precision)
+        with thread_pool(self.threads) as pool:
+            loss = self._validation_loss(objective, pool)
+        self.progress.best_loss = loss if math.isfinite(loss) else math.inf
+
+    def _validation_loss(self, objective: gradients.Objective, pool: ThreadPoolExecutor) -> float:
+        n_tasks = self.config.validation_tasks
+        if not self.validation:
+            shards = in_shards(range(n_tasks), self.config.shard_size)
+            self.validation = [batches(self.source, "validation", shard) for shard in shards]
+
+        @torch.no_grad()
+        def summed_loss(shard: Shard) -> float:
+            _, loss = objective(shard)
+            return loss.item()
+
+        return sum(pool.map(summed_loss, self.validation)) / n_tasks
 
     @torch.no_grad()
     def _run_monitor(self, monitor: Monitor) -> dict[str, float]:
@@ -279,6 +298,7 @@ class Trainer:
                 "prior": source["settings"],
                 "seed": asdict(self.recipe.seed),
                 "train": asdict(self.config_as_run()),
+                **({"init": self.init} if self.init else {}),
             },
             prior_version=source["version"],
             source_commit=self.source_commit,

@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.evaluation.intervals import estimate
 
 ROOT = Path(__file__).parents[2]
@@ -156,15 +155,6 @@ def test_report_groups_seeds_and_survives_broken_runs(mtp, swept):
 )
 def test_a_mistake_gets_one_line(mtp, trained_run, words, cause):
     assert cause in mtp.refuses(*[w.replace("RUN", f"run={trained_run}") for w in words.split()])
-
-
-def test_a_run_of_another_prior_version_meets_no_synthetic_tasks(mtp, trained_run, monkeypatch):
-    for module in ("evaluation.runs", "data.scm.config"):  # each binds the number on import
-        monkeypatch.setattr(f"mini_tabpfn.{module}.PRIOR_VERSION", PRIOR_VERSION + 1)
-    for command, key in [("eval-heldout", "run"), ("eval-ood", "run"), ("train", "resume")]:
-        assert "another version of the prior" in mtp.refuses(command, f"{key}={trained_run}")
-    report = report_of(mtp("report", f"runs={trained_run}").folder)
-    assert "| outdated |" in report and "nothing to compare" in report
 
 
 def test_the_docs_give_the_commands_of_the_experiments_script_which_renews_them(tmp_path):

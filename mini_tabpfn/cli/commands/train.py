@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from mini_tabpfn.cli.configs.train import Config
+from mini_tabpfn.data.scm.config import earlier_prior_note
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.evaluation.real import RealMonitor
 from mini_tabpfn.evaluation.synthetic.monitor import SyntheticMonitor
 from mini_tabpfn.models.build import build_network
 from mini_tabpfn.reporting.progress import train_with_progress
+from mini_tabpfn.reporting.text import say
 from mini_tabpfn.reporting.train import write_training_report
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.parent import Parent
 from mini_tabpfn.training.resume import inherit, resumed
 from mini_tabpfn.training.trainer import Monitor, Trainer
 
@@ -29,8 +32,15 @@ def run(config: Config, folder: RunFolder) -> None:
     saves, commit = folder.path / "checkpoints", folder.manifest["source_commit"]
     saves.mkdir()
     trainer = make_trainer(config, resume, folder=saves, monitors=monitors, source_commit=commit)
-    if config.resume:
-        inherit(config.resume, folder, trainer.progress)
+    folder.record(init=trainer.init)
+    if config.resume and resume:
+        inherit(config.resume, folder, trainer, resume)
+        if note := earlier_prior_note(resume.prior_version):
+            say(f"{config.resume} was {note}.")
+    elif trainer.init:
+        facts = {key: trainer.init[key] for key in ("sha256", "step")}
+        folder.record(parent_run=config.init, checkpoint={"source": config.init, **facts})
+        say(f"Starting from the weights of {config.init}, step {facts['step']:,}")
 
     weights = sum(parameter.numel() for parameter in trainer.network.parameters())
     device, threads, ranks = str(trainer.device), trainer.threads, trainer.tasks.ranks
@@ -68,6 +78,12 @@ def resolve_config(config: Config, overrides: Sequence[str]) -> tuple[Config, Ch
 
 def make_trainer(config: Config, resume: Checkpoint | None, **options: Any) -> Trainer:
     """Build the model and the prior that the config names, and a trainer with these `options`."""
-    model = resume.network() if resume else build_network(config.model, config.seed.of("model"))
+    if resume:
+        model = resume.network()
+    elif config.init:
+        parent = Parent.load(config.init)
+        model, options["init"] = parent.network(config.model), parent.describe()
+    else:
+        model = build_network(config.model, config.seed.of("model"))
     source = Prior(config.prior, config.seed)
     return Trainer(config, config, resume, model=model, source=source, **options)

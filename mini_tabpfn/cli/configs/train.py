@@ -16,10 +16,12 @@ class Config(Machine, Recipe, CommandConfig):
     train.minutes=M  train for M minutes; the manifest records the steps that this came to
     train.steps=N    train for N steps; if both are given, this one counts
     resume=RUN       go on from a run's last.pt with its settings, in a new folder
+    init=RUN         start a new run from a run's best weights, or from init=bundled
     threads=N        cores to use; on a CPU the weights do not depend on it
     """
 
     resume: Path | None = None
+    init: str | None = None
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
