@@ -23,6 +23,8 @@ from mini_tabpfn.training.checkpoint import load_checkpoint
 
 ARCHIVES = sorted((Path(__file__).parent / "fixtures").glob("*.tar.xz"))
 RUNS = ["runs/ridge", "runs/plain", "runs/wide"]
+# Version 2 of the prior changed a few tasks of these runs, and one of the first 16 held-out ones.
+ON_CHANGED_TASKS, CHANGED_TASK = ["runs/ridge", "runs/wide"], 15
 SAVED_MODELS = [  # the model, its target, and its number of training rows
     "models/mini_tabpfn_grade_60",
     "models/mini_tabpfn_price_60",
@@ -59,9 +61,9 @@ def released(fixture):
     return json.loads(Path(fixture).with_suffix(".json").read_text())
 
 
-def assert_has_columns(file, expected):
-    expected = pd.DataFrame(expected)
-    table = pd.read_csv(file)[expected.columns]
+def assert_has_columns(file, expected, rows=slice(None)):
+    expected = pd.DataFrame(expected)[rows]
+    table = pd.read_csv(file)[expected.columns][rows]
     pd.testing.assert_frame_equal(table, expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
@@ -99,7 +101,9 @@ def test_a_run_is_scored_as_before(mtp, run):
     expected = released(run)["heldout"]
     # Scores that rank or bin the rows can jump with the last bit of a probability.
     smooth = ["model", "task_id", "kind", "loss", "log_loss"]
-    assert_has_columns(folder / "metrics.csv", {name: expected[name] for name in smooth})
+    same = [run not in ON_CHANGED_TASKS or task != CHANGED_TASK for task in expected["task_id"]]
+    assert_has_columns(folder / "metrics.csv", {name: expected[name] for name in smooth}, same)
+    assert "trained on version 1 of the prior" in (folder / "report.md").read_text()
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -107,6 +111,9 @@ def test_a_run_resumes_to_the_same_losses(mtp, run):
     folder = mtp("train", f"resume={run}", "train.steps=8").folder
     expected = released(run)["resumed"]
     del expected["seconds"]
+    if run in ON_CHANGED_TASKS:  # its past stays, and its new steps meet some other tasks
+        assert_has_columns(folder / "metrics.csv", expected, [s <= 4 for s in expected["step"]])
+        expected = {name: expected[name] for name in ("step", "tasks_seen", "learning_rate")}
     assert_has_columns(folder / "metrics.csv", expected)
 
 
@@ -116,7 +123,7 @@ def test_the_runs_are_reported_and_compared(mtp):
     assert "model=ridge" in report
     assert "model=plain" in report
     assert "damaged" not in report
-    assert "outdated" not in report
+    assert report.count("trained on version 1 of the prior") == len(RUNS)
 
 
 def test_saved_episodes_open_as_lists_of_dicts():
