@@ -3,13 +3,16 @@
 The error on a table is 1 - ROC AUC for two classes, the log loss for more, and RMSE / std(y) for
 regression. Tables are combined by the geometric mean of each model's error ratio to one reference
 model, so that the scale of no single table decides.
+
+A table may come with its own split. It is then scored whole and exactly as TabArena does, so that
+published errors can stand beside ours: the RMSE stays in the target's units.
 """
 
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,19 +23,22 @@ from sklearn import datasets
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
-from mini_tabpfn.estimators.scoring import log_loss
+from mini_tabpfn.estimators.scoring import MIN_PROBABILITY, log_loss
 from mini_tabpfn.evaluation.metrics import auc
 from mini_tabpfn.models.interface import InContextModel
+from mini_tabpfn.tables.cells import as_numbers
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
-from mini_tabpfn.tables.schema import StrayTextWarning
+from mini_tabpfn.tables.schema import MAX_ROWS, StrayTextWarning
 from mini_tabpfn.tables.writing import SUFFIXES
 
 MIN_ROWS = 6  # four to train on and two to score
 ERROR_OFFSET = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 TABLE_SUFFIXES = (*SUFFIXES, ".xlsx")
-INDEX, RECORDED = "index.csv", "baselines.csv"
+INDEX, RECORDED, PUBLISHED = LISTINGS = "index.csv", "baselines.csv", "published.csv"
+IS_TEST = "is_test"  # the column that gives a table's own split
+TABARENA_MIN_PROBABILITY = 1.19e-7  # float32's epsilon, the floor of its log loss
 # What `pandas.read_csv` takes as missing, since benchmarks usually read with it, and UCI's "?".
 MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
 
@@ -41,12 +47,16 @@ Maker = Callable[[bool], Any]  # makes an unfitted classifier if given True, or 
 
 @dataclass(frozen=True)
 class RealTable:
-    """One table of a benchmark: its name, features `x`, target `y` and kind of task."""
+    """One table of a benchmark: its name, features `x`, target `y` and kind of task.
+
+    `is_test` flags the test rows of a table that comes with its own split.
+    """
 
     name: str
     x: pd.DataFrame
     y: np.ndarray
     classify: bool
+    is_test: np.ndarray | None = None
 
     @property
     def kind(self) -> str:
@@ -56,8 +66,12 @@ class RealTable:
     def splits(self, count: int, max_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the positions of the training and the test rows, for each of `count` shuffles.
 
-        Two thirds of the rows train and the rest are scored, `max_rows` of each at most.
+        Two thirds of the rows train and the rest are scored, `max_rows` of each at most. A table
+        with its own split yields only that, with all its rows.
         """
+        if self.is_test is not None:
+            yield np.flatnonzero(~self.is_test), np.flatnonzero(self.is_test)
+            return
         n_train = min(len(self.y) * 2 // 3, max_rows)
         for seed in range(count):
             order = np.random.RandomState(seed).permutation(len(self.y))
@@ -72,28 +86,34 @@ class RealTable:
         with warnings.catch_warnings(action="ignore", category=StrayTextWarning):
             estimator.fit(self.x.iloc[train], self.y[train])
             predicted = estimator.predict_proba(x) if self.classify else estimator.predict(x)
+        shuffled = self.is_test is None
         if not self.classify:
-            return float(np.sqrt(np.mean((predicted - y) ** 2)) / (y.std() or math.nan))
+            scale = (y.std() or math.nan) if shuffled else 1
+            return float(np.sqrt(np.mean((predicted - y) ** 2)) / scale)
         if len(estimator.classes_) == 2:
             return 1 - auc((y == estimator.classes_[1]).astype(int), predicted)
-        return log_loss(y, predicted, estimator.classes_)
+        floor = MIN_PROBABILITY if shuffled else TABARENA_MIN_PROBABILITY
+        return log_loss(y, predicted, estimator.classes_, floor)
 
     def score(self, make: Maker, splits: int, max_rows: int) -> dict[str, Any]:
-        """Score a new estimator from `make` on each of `splits` shuffles.
+        """Score a new estimator from `make` on each split that `self.splits` yields.
 
         Returns
         -------
         dict
             The table's `name` and `kind`, the mean `error`, and the mean `seconds` of a split.
         """
-        estimators = [make(self.classify) for _ in range(splits)]  # imports stay off the clock
+        parts = list(self.splits(splits, max_rows))
+        estimators = [make(self.classify) for _ in parts]  # imports stay off the clock
         start = time.perf_counter()
-        errors = [self.error(estimators.pop(), *rows) for rows in self.splits(splits, max_rows)]
-        seconds, error = (time.perf_counter() - start) / splits, pd.Series(errors).mean()
+        errors = [self.error(estimators.pop(), *rows) for rows in parts]
+        seconds, error = (time.perf_counter() - start) / len(parts), pd.Series(errors).mean()
         return {"name": self.name, "kind": self.kind, "error": error, "seconds": seconds}
 
 
-def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
+def load_tables(
+    data: Path | None, target: str = "target", min_rows: int = 0, max_rows: int | None = None
+) -> list[RealTable]:
     """Load a collection of tables.
 
     Parameters
@@ -103,34 +123,59 @@ def load_tables(data: Path | None, target: str = "target") -> list[RealTable]:
         None loads the tables that come with scikit-learn.
     target : str
         The column to predict in each file.
+    min_rows, max_rows : int, optional
+        Tables with fewer or more rows are left out. If index.csv gives `rows`, they are not read.
 
     Returns
     -------
     list of RealTable
+        Either all have their own split, or none has.
     """
-    if data is None:
-        return [_sklearn_table(name) for name in SKLEARN_TABLES]
+    sizes = range(min_rows, (MAX_ROWS if max_rows is None else max_rows) + 1)
+    found = _folder_tables(data, target, sizes) if data else map(_sklearn_table, SKLEARN_TABLES)
+    tables = [table for table in found if len(table.y) in sizes]
+    if not tables:
+        raise UserError(f"no table has {min_rows:,} to {sizes.stop - 1:,} rows; widen that range")
+    shuffled = [table.name for table in tables if table.is_test is None]
+    if 0 < len(shuffled) < len(tables):
+        raise UserError(f"{shuffled[0]!r} lacks the column {IS_TEST} of the other tables; add it")
+    return tables
+
+
+def _folder_tables(data: Path, target: str, sizes: range) -> Iterator[RealTable]:
+    """Read a folder's tables, except those that its index lists with rows outside `sizes`."""
     files = {
         file.name[: -len(suffix)]: file
         for file in sorted(data.glob("*"))
         for suffix in TABLE_SUFFIXES
-        if file.name.lower().endswith(suffix) and file.name not in (INDEX, RECORDED)
+        if file.name.lower().endswith(suffix) and file.name not in LISTINGS
     }
-    kinds = dict.fromkeys(files, "auto")
+    index = pd.DataFrame({"name": list(files), "kind": "auto"})
     if (data / INDEX).is_file():
-        kinds = dict(_read_listing(data / INDEX, ["name", "kind"]).to_numpy().tolist())
-    if not kinds:
+        index = read_listing(data / INDEX, ["name", "kind"], optional=["rows"])
+    if index.empty:
         raise UserError(f"{data} is not a folder of tables; add {', '.join(TABLE_SUFFIXES)} files")
-    tables = []
-    for name, kind in kinds.items():
+    if "rows" in index:
+        rows = pd.to_numeric(index["rows"], errors="coerce")
+        index = index[rows.isna() | rows.between(sizes.start, sizes.stop - 1)]
+    for name, kind in dict(zip(index["name"], index["kind"], strict=True)).items():
         check_kind(kind)
         if name not in files:
             raise UserError(f"{data / INDEX} lists {name!r}, which has no file; add it or its file")
-        table = Reader(ReadOptions(gaps=MISSING_WORDS)).labelled(files[name], target, kind)
-        if len(table.y) < MIN_ROWS or table.y.nunique() < 2:
-            raise UserError(f"{files[name]} needs {MIN_ROWS} rows, and targets that differ")
-        tables.append(RealTable(name, table.x, table.y.to_numpy(), table.classify))
-    return tables
+        yield _read_table(name, files[name], target, kind)
+
+
+def _read_table(name: str, path: Path, target: str, kind: str) -> RealTable:
+    table = Reader(ReadOptions(gaps=MISSING_WORDS)).labelled(path, target, kind)
+    if len(table.y) < MIN_ROWS or table.y.nunique() < 2:
+        raise UserError(f"{path} needs {MIN_ROWS} rows, and targets that differ")
+    is_test = None
+    if IS_TEST in table.x:
+        flags = as_numbers([str(flag) for flag in table.x.pop(IS_TEST)])
+        if set(flags) != {0, 1}:
+            raise UserError(f"{IS_TEST} of {path} must be 1 in test rows and 0 in training rows")
+        is_test = flags == 1
+    return RealTable(name, table.x, table.y.to_numpy(), table.classify, is_test)
 
 
 def _sklearn_table(name: str) -> RealTable:
@@ -138,11 +183,12 @@ def _sklearn_table(name: str) -> RealTable:
     return RealTable(name, x, y.to_numpy(), classify=name != "diabetes")
 
 
-def _read_listing(path: Path, columns: list[str]) -> pd.DataFrame:
-    """Read the given columns of a folder's index.csv or baselines.csv."""
+def read_listing(path: Path, columns: list[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    """Read the given columns of one of a folder's `LISTINGS`, and the `optional` ones it has."""
     try:
-        return pd.read_csv(path, usecols=columns, dtype={"name": str})[columns]
-    except ValueError as error:
+        listing = pd.read_csv(path, dtype={"name": str})
+        return listing[[*columns, *listing.columns.intersection(list(optional))]]
+    except (ValueError, KeyError) as error:
         raise UserError(f"{path} needs the columns {', '.join(columns)}; add them") from error
 
 
@@ -150,7 +196,7 @@ def recorded_scores(data: Path | None, tables: list[RealTable]) -> pd.DataFrame 
     """Read the scores in a folder's baselines.csv, of the models that cover every table."""
     if data is None or not (data / RECORDED).is_file():
         return None
-    scores = _read_listing(data / RECORDED, ["model", "name", "kind", "error", "seconds"])
+    scores = read_listing(data / RECORDED, ["model", "name", "kind", "error", "seconds"])
     scores = scores[scores["name"].isin([table.name for table in tables])]
     scores = scores.groupby("model").filter(lambda own: len(own) == len(tables))
     return scores.assign(model=scores["model"] + " (recorded)")
@@ -194,7 +240,8 @@ class RealMonitor:
     MAX_ROWS = 500
 
     def __init__(self, data: str) -> None:
-        self.tables = load_tables(None if data == "sklearn" else Path(data).expanduser())
+        tables = load_tables(None if data == "sklearn" else Path(data).expanduser())
+        self.tables = [replace(table, is_test=None) for table in tables]  # whole ones take too long
         self.reference = self._errors(partial(make_model, "gradient_boosting"))
 
     def __call__(self, network: InContextModel) -> dict[str, float]:

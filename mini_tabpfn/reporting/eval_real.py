@@ -1,4 +1,4 @@
-"""The report of `mtp eval-real`: error ratios overall, then errors and seconds table by table."""
+"""The reports of `mtp eval-real`: one for shuffled tables, and one for whole tables."""
 
 from pathlib import Path
 
@@ -6,10 +6,20 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.evaluation.intervals import estimate
+from mini_tabpfn.evaluation.published import (
+    ANCHOR_RATING,
+    SIZE_GROUPS,
+    choose_anchor,
+    choose_reference,
+    standings,
+)
 from mini_tabpfn.evaluation.real import ERROR_OFFSET, error_ratios
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
 from mini_tabpfn.reporting.text import as_text
+from mini_tabpfn.tables.files import write_table
+
+LEADERS = 3  # the best published methods, which the terminal shows beside the scored models
 
 
 def summarize(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
@@ -31,7 +41,7 @@ def summarize(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
 def write_real_report(
     folder: Path, scores: pd.DataFrame, reference: str, trained: list[str], splits: int, rows: int
 ) -> pd.DataFrame:
-    """Print and write the report.
+    """Print and write the report on shuffled tables.
 
     Parameters
     ----------
@@ -78,5 +88,60 @@ def write_real_report(
         left.set(title="Error ratio: tables and their mean", xlabel=f"error / {reference}")
         left.set_yticks(places, map(as_text, summary.index))
         right.set(title="Seconds: tables and their median", xlabel="seconds", xscale="log")
+    report.save()
+    return summary
+
+
+def write_standings_report(
+    folder: Path, scores: pd.DataFrame, published: pd.DataFrame, trained: list[str]
+) -> pd.DataFrame:
+    """Print and write the report on whole tables, and write standings.csv.
+
+    Parameters
+    ----------
+    folder : Path
+        The run folder.
+    scores : DataFrame
+        One row per model and table, with `model`, `name`, `rows`, `error` and `seconds`.
+    published : DataFrame of shape (tables, methods)
+        The errors of the methods to rank among.
+    trained : list of str
+        The models to plot.
+
+    Returns
+    -------
+    DataFrame
+        The result of `standings`.
+    """
+    summary, report = standings(scores, published), Report(folder, "Whole tables")
+    reference, anchor = choose_reference(published), choose_anchor(published)
+    report.text(
+        "Each table is scored whole, on its own test rows. The error is 1 - ROC AUC for two "
+        "classes, log loss for more, and RMSE for regression. The ratio is the geometric mean over "
+        f"tables of error / that of {reference}, and a win is a lower error than it has. Small "
+        f"tables have up to {SIZE_GROUPS['small']:,} rows, and medium ones up to "
+        f"{SIZE_GROUPS['medium']:,}. Elo puts {anchor} at {ANCHOR_RATING}. Seconds are the sum "
+        "over tables of fit and predict."
+    )
+    rows = scores.groupby("name")["rows"].first().sort_values()
+    errors = scores.pivot(index="name", columns="model", values="error").loc[rows.index]
+    by_table = pd.concat([rows, errors, published[reference]], axis=1)
+    report.table(by_table.rename_axis("table").reset_index(), "Error", show=True)
+
+    ranked = summary.join(scores.groupby("model")["seconds"].sum()).reset_index()
+    ranked.insert(0, "rank", ranked.index + 1)
+    leaders = [name for name in summary.index if name in published][:LEADERS]
+    shown = ranked[ranked["model"].isin([*errors, *leaders, reference, anchor])]
+    report.table(shown, f"Error ratio to {reference}, and Elo among {len(ranked)}", show=True)
+    with report.plot("real", size=(6, 3.6)) as (axes,):
+        for model in trained:
+            ratios = by_table[model] / by_table[reference]
+            axes.plot(by_table["rows"], ratios, "o", label=as_text(model))
+        axes.axhline(1, color=GREY, linewidth=0.8)
+        axes.set_xscale("log", base=2)
+        axes.set(title="Error ratio of each table", xlabel="rows", ylabel=f"error / {reference}")
+        axes.legend()
+    report.table(ranked, "All methods")
+    write_table([ranked], folder / "standings.csv")
     report.save()
     return summary

@@ -1,11 +1,14 @@
 """`mtp eval-real`, and the real-data score that training can follow."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+from mini_tabpfn.evaluation.published import elo_ratings
 
 KINDS = {"two": "classification", "three": "classification", "amount": "regression"}
 
@@ -66,6 +69,70 @@ def test_a_folder_needs_no_index_but_needs_tables(mtp, data, tmp_path):
     pd.read_csv(data / "two.csv.gz").to_csv(tmp_path / "a|b.csv", index=False)
     assert "no column 'y'" in mtp.refuses(*words, "target=y")
     assert r"a\|b" in (mtp(*words).folder / "report.md").read_text()
+
+
+@pytest.fixture
+def whole(data, tmp_path):
+    """The same tables with a split of their own. `two` has 3,060 rows, so it is of medium size."""
+    folder = tmp_path / "whole"
+    folder.mkdir()
+    for name in KINDS:
+        table = pd.read_csv(data / f"{name}.csv.gz").assign(is_test=[0] * 45 + [1] * 15)
+        more = [table[45:]] * 200 if name == "two" else []
+        pd.concat([table, *more]).to_csv(folder / f"{name}.csv", index=False)
+    shutil.copy(data / "index.csv", folder)
+    errors = {"CAT (default)": 2.0, "RF (default)": 3.0, "oracle": 1e-6}
+    rows = [(name, *entry) for name in KINDS for entry in errors.items()][:-1]
+    published = pd.DataFrame(rows, columns=["name", "method", "error"])
+    published.to_csv(folder / "published.csv", index=False)
+    return folder
+
+
+def test_whole_tables_are_ranked_among_published_results(mtp, whole):
+    result = mtp("eval-real", "run=bundled", f"data={whole}", "n_estimators=1")
+    errors = pd.read_csv(result.folder / "metrics.csv").set_index(["model", "name"])["error"]
+    assert set(errors.index.levels[0]) == {"trained", "untrained"}
+    table = pd.read_csv(whole / "amount.csv")
+    x, y = table[["x", "side"]], table["target"]
+    predicted = MiniTabPFNRegressor(n_estimators=1).fit(x[:45], y[:45]).predict(x[45:])
+    errors = errors["trained"]
+    assert errors["amount"] == pytest.approx(np.sqrt(np.mean((predicted - y[45:]) ** 2)))
+    standings = pd.read_csv(result.folder / "standings.csv", index_col="model")
+    own = standings.loc["trained"]
+    assert own["small"] == pytest.approx(np.sqrt(errors["three"] * errors["amount"]) / 2)
+    assert own["medium"] == pytest.approx(errors["two"] / 2)
+    assert result.manifest["error_ratios"]["trained"] == pytest.approx(errors.prod() ** (1 / 3) / 2)
+    assert (own["wins"], standings["tables"]["oracle"]) == (3, 2)
+    elo = result.manifest["elo"]
+    assert elo["oracle"] > elo["trained"] > elo["CAT (default)"] > elo["RF (default)"] == 1000
+
+
+def test_tables_are_left_out_by_size_and_a_split_needs_no_published_results(mtp, whole):
+    (whole / "published.csv").unlink()
+    words = ["eval-real", "run=bundled", f"data={whole}", "baselines=mean", "n_estimators=1"]
+    result = mtp(*words, "max_table_rows=60")
+    assert set(pd.read_csv(result.folder / "metrics.csv")["name"]) == {"three", "amount"}
+    assert result.manifest["reference"] == "mean" and result.manifest["error_ratios"]["trained"] < 1
+    assert "no table has 61 to 99 rows" in mtp.refuses(
+        *words, "min_table_rows=61", "max_table_rows=99"
+    )
+
+
+def test_mistakes_in_a_folder_of_whole_tables_are_named_before_any_fit(mtp, whole):
+    words = ["eval-real", "run=bundled", f"data={whole}"]
+    assert "max_table_rows=" in mtp.refuses(*words, "max_rows=50")
+    (whole / "published.csv").write_text("name,method,error\ntwo,a,0.1\n")
+    assert "every table" in mtp.refuses(*words)
+    table = pd.read_csv(whole / "three.csv")
+    table.assign(is_test=0).to_csv(whole / "three.csv", index=False)
+    assert "1 in test rows" in mtp.refuses(*words)
+    table.drop(columns="is_test").to_csv(whole / "three.csv", index=False)
+    assert "'three' lacks the column is_test" in mtp.refuses(*words)
+
+
+def test_three_wins_to_one_set_the_gap_in_elo():
+    errors = pd.DataFrame({"a": [1, 1, 2, 2, 1], "b": [2, 2, 2, 2, np.nan]})  # two wins, two ties
+    assert elo_ratings(errors, "b")["a"] == pytest.approx(1000 + 400 * np.log10(3.01 / 1.01))
 
 
 def test_training_can_follow_a_real_score_which_changes_no_weight(mtp, data, trained_run):

@@ -6,9 +6,11 @@ import pandas as pd
 
 from mini_tabpfn.cli.configs.eval_real import MAX_ROWS, SPLITS, Config
 from mini_tabpfn.cli.scoring import load_chosen_runs
+from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.evaluation import real
-from mini_tabpfn.reporting.eval_real import write_real_report
+from mini_tabpfn.evaluation.published import choose_reference, published_errors
+from mini_tabpfn.reporting.eval_real import write_real_report, write_standings_report
 from mini_tabpfn.reporting.text import say
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.device import choose_device
@@ -20,27 +22,59 @@ REFERENCES = ("catboost (recorded)", "gradient_boosting")
 def run(config: Config, folder: RunFolder) -> None:
     """Score every model on every table, and report the ratios to a reference's errors."""
     runs = load_chosen_runs(config, folder)
-    folder.record(device=str(choose_device(config.device)), seeds=list(range(config.splits)))
-    tables = real.load_tables(config.data, config.target)
+    folder.record(device=str(choose_device(config.device)))
+    sizes = config.min_table_rows, config.max_table_rows
+    tables = real.load_tables(config.data, config.target, *sizes)
+    published, whole = published_errors(config.data, tables), tables[0].is_test is not None
+    protocol = (config.splits, config.max_rows)
+    if whole and protocol != (SPLITS, MAX_ROWS):
+        raise UserError(
+            "tables with is_test are scored whole and once, so splits= and max_rows= do not apply; "
+            "max_table_rows= leaves out larger tables"
+        )
+    folder.record(seeds=[] if whole else list(range(config.splits)))
     distinct = len({run.label for run in runs}) == len(runs)
     trained = {run.label if distinct else run.run: run.network for run in runs}
     networks = trained | {run.untrained_label: run.untrained for run in runs}
     members = "auto" if config.n_estimators is None else config.n_estimators
     settings = {"n_estimators": members, "device": config.device}
     makers = {name: real.network_maker(network, **settings) for name, network in networks.items()}
-    makers |= {name: partial(make_model, name) for name in config.baselines}
+    baselines = config.baseline_names(published is not None)
+    makers |= {name: partial(make_model, name) for name in baselines}
+    scores = _score_tables(tables, makers, protocol, folder)
 
+    if whole:
+        # Without published results, the last baseline stands in for them.
+        if published is None:
+            last = scores["model"] == [*makers][-1]
+            published = scores[last].pivot(index="name", columns="model", values="error")
+            scores = scores[~last]
+        reference = choose_reference(published)
+        summary = write_standings_report(folder.path, scores, published, list(trained))
+        folder.record(elo=summary["Elo"].to_dict())
+    else:
+        if protocol == (SPLITS, MAX_ROWS):
+            recorded = real.recorded_scores(config.data, tables)
+            scores = pd.concat([scores, recorded], ignore_index=True)
+        scored = set(scores["model"])
+        reference = next((name for name in REFERENCES if name in scored), [*makers][-1])
+        summary = write_real_report(folder.path, scores, reference, list(trained), *protocol)
+    folder.record(reference=reference, error_ratios=summary["error ratio"].to_dict())
+
+
+def _score_tables(
+    tables: list[real.RealTable],
+    makers: dict[str, real.Maker],
+    protocol: tuple[int, int],
+    folder: RunFolder,
+) -> pd.DataFrame:
+    """Return one row per model and table. Each is logged as soon as it is known."""
     rows = []
     for number, table in enumerate(tables, 1):
         for model, make in makers.items():
-            rows.append({"model": model} | table.score(make, config.splits, config.max_rows))
+            rows.append({"model": model} | table.score(make, *protocol) | {"rows": len(table.y)})
             folder.log(rows[-1])
         cells = folder.manifest["cells_seen"] + table.x.size
         folder.record(tasks_seen=number, cells_seen=cells)
         say(f"Scored table {number} of {len(tables)}: {table.name}")
-    scores, protocol = pd.DataFrame(rows), (config.splits, config.max_rows)
-    if protocol == (SPLITS, MAX_ROWS):
-        scores = pd.concat([scores, real.recorded_scores(config.data, tables)], ignore_index=True)
-    reference = next((name for name in REFERENCES if name in set(scores["model"])), [*makers][-1])
-    summary = write_real_report(folder.path, scores, reference, list(trained), *protocol)
-    folder.record(reference=reference, error_ratios=summary["error ratio"].to_dict())
+    return pd.DataFrame(rows)
