@@ -13,7 +13,7 @@ repos:
         entry: .venv/bin/ruff format
         language: system
         types: [python]
-      - id: lint-imports --no-logo
+      - id: lint-imports
         name: import-linter
         entry: .venv/bin/lint-imports --no-logo
         language: system

@@ -6,6 +6,7 @@ Only matrix products and factorisations count as work; the time is that of whole
 """
 
 import math
+import subprocess
 import sys
 import tempfile
 import timeit
@@ -15,7 +16,6 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from mini_tabpfn.cli.main import main as mtp
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.run_folders.folder import latest_training_run
 from mini_tabpfn.training.checkpoint import load_checkpoint
@@ -44,7 +44,8 @@ def main() -> None:
     matrix = torch.ones(SIDE, SIDE)
     peak = 2 * SIDE**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
     with tempfile.TemporaryDirectory() as scratch:
-        if status := mtp(["train", *SETTINGS, *sys.argv[1:], f"runs_dir={scratch}"]):
+        words = ["train", *SETTINGS, *sys.argv[1:], f"runs_dir={scratch}"]
+        if status := subprocess.call([sys.executable, "-m", "mini_tabpfn", *words]):
             raise SystemExit(status)
         checkpoint = load_checkpoint(
             latest_training_run(Path(scratch)).path / "checkpoints/last.pt"

@@ -1,8 +1,13 @@
-"""A command's help and its shell completion. Neither composes a config, which takes a while."""
+"""A command's help, its shell completion and `--cfg`.
+
+Only `--cfg` composes a config, which takes a while.
+"""
 
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from hydra.types import RunMode
 
 from mini_tabpfn.cli.compose import Composer, as_yaml
 
@@ -34,6 +39,17 @@ def command_help(composer: Composer) -> str:
         f"Keys (key=value) and their defaults; ??? must be given\n{as_yaml(own)}",
     ]
     return "\n\n".join(part for part in parts if part).rstrip()
+
+
+def config_text(composer: Composer, overrides: Sequence[str], multirun: bool) -> str:
+    """Return the checked config as YAML. A sweep gives one YAML document for each job."""
+    if not multirun:
+        return as_yaml(composer.config(overrides))
+    grid = composer.expand(composer.compose(overrides, RunMode.MULTIRUN), overrides)
+    return "".join(
+        f"--- # job {number}\n{as_yaml(composer.config(words))}"
+        for number, words in enumerate(grid)
+    )
 
 
 def completions(composer: Composer, word: str) -> list[str]:

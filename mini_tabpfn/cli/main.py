@@ -80,7 +80,7 @@ def dispatch(arguments: Sequence[str]) -> None:
             print(f"{title}\n\n{help.command_help(composer)}\n", end="")
         elif flags.cfg:
             words = [word for word in flags.overrides if word != "job"]  # Hydra's is `--cfg job`
-            print(compose.as_yaml(composer.config(words)), end="")
+            print(help.config_text(composer, words, flags.multirun or flags.finish), end="")
         else:
             jobs.launch(composer, flags.overrides, flags.multirun, flags.finish)
     elif completing:

@@ -1,8 +1,9 @@
 """The style and the building blocks of all plots. Matplotlib's global state is left alone."""
 
 import math
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from matplotlib.rcsetup import cycler
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444", "#999933"]
 GREY = "#888888"
+LINE_LETTERS = 40  # a longer label is wrapped, since it would leave no room for the plot
 # Chinese, Japanese and Korean names are drawn with those of these fonts that are installed.
 CJK_FONTS = ["Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei"]
 STYLE: Any = {
@@ -70,8 +72,13 @@ def panels(
 
 def legend_panel(axes: Axes, source: Axes) -> None:
     """Give a whole panel to another's legend, so that long labels cover no line."""
-    axes.legend(*source.get_legend_handles_labels(), loc="upper left")
+    handles, labels = source.get_legend_handles_labels()
+    axes.legend(handles, _wrapped(labels), loc="upper left")
     axes.axis("off")
+
+
+def _wrapped(labels: Iterable[object]) -> list[str]:
+    return [textwrap.fill(str(label), LINE_LETTERS) for label in labels]
 
 
 def heat_map(axes: Axes, values: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
@@ -84,7 +91,7 @@ def heat_map(axes: Axes, values: pd.DataFrame, labels: pd.DataFrame | None = Non
             text = f"{number:.3g}" if labels is None else str(labels.iat[row, column])
             colour = "white" if darkness[row, column] > 0.6 else "black"
             axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=8)
-    axes.set_xticks(range(values.shape[1]), map(str, values.columns), rotation=30, ha="right")
-    axes.set_yticks(range(values.shape[0]), map(str, values.index))
+    axes.set_xticks(range(values.shape[1]), _wrapped(values.columns), rotation=30, ha="right")
+    axes.set_yticks(range(values.shape[0]), _wrapped(values.index))
     axes.set(xlabel=values.columns.name, ylabel=values.index.name)
     axes.grid(False)

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from hydra.types import RunMode
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -154,6 +155,12 @@ def test_a_users_yaml_wins_over_a_built_in_of_the_same_name(tmp_path, capsys):
     (tmp_path / "model/ridge.yaml").write_text("width: 48")
     assert main(["train", "prior=linear_chain", "--config-dir", str(tmp_path), "--cfg"]) == 0
     assert "width: 48" in capsys.readouterr().out
+
+
+def test_cfg_shows_every_job_of_a_sweep(mtp):
+    result = mtp("train", "-m", "experiment=debug", "train.steps=1,2", "--cfg")
+    assert [job["train"]["steps"] for job in yaml.safe_load_all(result.out)] == [1, 2]
+    assert result.folders == []
 
 
 def test_completion_offers_commands_keys_and_choices(monkeypatch, capsys):

@@ -117,6 +117,7 @@ def test_a_run_resumes_to_the_same_losses(mtp, run):
     assert_has_columns(folder / "metrics.csv", expected)
 
 
+@pytest.mark.filterwarnings("error:constrained_layout")
 def test_the_runs_are_reported_and_compared(mtp):
     folder = mtp("report", "runs=runs", "n_tasks=4").folder
     report = (folder / "report.md").read_text()
