@@ -74,6 +74,8 @@ class Column:
         and every unseen value gets the code `len(levels)`.
     low, high : float
         The training range of a number, or of a date in seconds since 1970.
+    identifier : bool
+        Whether the column is unused because it names or numbers the rows.
     """
 
     name: str
@@ -81,6 +83,7 @@ class Column:
     levels: tuple[str, ...] = ()
     low: float = 0.0
     high: float = 0.0
+    identifier: bool = False
 
     @classmethod
     def fit(cls, name: str, column: RawColumn, nominal: bool) -> "Column":
@@ -97,7 +100,7 @@ class Column:
                 return cls._of_numbers(name, "date", distinct.per_row(numbers))
         constant = not words or counts[0] == len(column)
         if constant or is_identifier(len(words), counts.sum()):
-            return cls(name, "unused")
+            return cls(name, "unused", identifier=not constant)
         ranked = sorted(zip(-counts, words, strict=True))
         return cls(name, "nominal", levels=tuple(word for _, word in ranked))
 
@@ -162,6 +165,21 @@ class Schema:
     def names(self) -> list[str]:
         """The names of all columns."""
         return [column.name for column in self.columns]
+
+    @property
+    def identifiers(self) -> list[str]:
+        """The names of the columns that are unused because they name or number the rows."""
+        return [column.name for column in self.columns if column.identifier]
+
+    @property
+    def dates(self) -> list[str]:
+        """The names of the columns of dates. The first feature of each is its time in seconds."""
+        return [column.name for column in self.columns if column.kind == "date"]
+
+    @property
+    def column_of(self) -> NDArray[np.intp]:
+        """For each feature, the position of the column that it comes from."""
+        return np.arange(len(self.columns))
 
     @property
     def nominal(self) -> Flags:
