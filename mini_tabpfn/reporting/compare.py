@@ -1,11 +1,13 @@
 """The report of `mtp compare`. What a user must not miss is also printed in the terminal."""
 
 import math
+import shlex
 
 import numpy as np
 import pandas as pd
 
-from mini_tabpfn.evaluation.selection.comparison import Scores
+from mini_tabpfn.evaluation.selection.outcome import Outcome
+from mini_tabpfn.evaluation.selection.preparation import PreparedTable
 from mini_tabpfn.evaluation.selection.search import Trial
 from mini_tabpfn.evaluation.selection.splits import TableSplit
 from mini_tabpfn.reporting.markdown import Report
@@ -29,24 +31,21 @@ class ComparisonReport:
     ----------
     folder : RunFolder
         Receives report.md, its plots and the rows of metrics.csv.
-    split : TableSplit
-        The table's three parts.
+    table : PreparedTable
+        The table, whose rows and columns are described at once.
     metric : str
         The score that models are chosen by.
     """
 
-    def __init__(self, folder: RunFolder, split: TableSplit, metric: str) -> None:
-        self.folder, self.split, self.metric = folder, split, metric
-        self.classify, self.target = split.train.classify, str(split.train.y.name)
+    def __init__(self, folder: RunFolder, table: PreparedTable, metric: str) -> None:
+        self.folder, self.table, self.metric = folder, table, metric
+        first = table.files[0]
+        self.classify, self.target = first.classify, str(first.y.name)
         self.report = Report(folder.path, f"Models for {self.target}")
-        self.tell(
-            f"{split.train.kind.capitalize()} of {self.target!r} (kind= changes that): "
-            f"{len(split.train.y):,} training, {len(split.validation.y):,} validation and "
-            f"{len(split.test.y):,} test rows."
-        )
-        for note in split.notes:
-            self.tell(note)
-        if unused := split.schema.names_where(~split.schema.used):
+        self.tell(f"{first.kind.capitalize()} of {self.target!r} (kind= changes that).")
+        if unlabelled := sum(file.unlabelled for file in table.files):
+            self.tell(f"Rows left out for an empty target: {unlabelled:,}.")
+        if unused := table.schema.names_where(~table.schema.used):
             self.tell(f"Not used, as empty, constant or an identifier: {', '.join(unused)}.")
 
     def tell(self, sentence: str) -> None:
@@ -54,20 +53,35 @@ class ComparisonReport:
         self.report.text(sentence)
         say(sentence)
 
-    def add_trial(self, trial: Trial) -> Trial:
-        """Print a line of progress and log the scores. Return the trial, to pass it on."""
-        name = f"{trial.name} {_settings(trial)}".strip()
-        if trial.failure:
-            self.tell(f"{name} could not be fitted: {trial.failure}")
-            return trial
-        say(f"  {name}: {self._validation_score(trial)} in {trial.seconds:.1f} s")
-        rest = {"seconds": trial.seconds, "settings": _settings(trial)}
-        for side, scores in [("train", trial.train), ("validation", trial.validation)]:
-            self.folder.log({"model": trial.name, "split": side, **scores, **rest})
-        return trial
+    def show_split(self, split: TableSplit) -> None:
+        """Print which rows the next trials are fitted on."""
+        if split is not self.table.splits[0]:
+            say("Related rows may flatter the random split, so the search runs again.")
+        say(_describe(split))
 
-    def add_choice(self, best: dict[str, Trial], chosen: Trial) -> None:
-        """Add the validation scores of each candidate's best trial, and name the winner."""
+    def show_trial(self, trial: Trial) -> None:
+        """Print a line of progress."""
+        if trial.failure:
+            say(_failure(trial))
+        else:
+            say(f"  {_name(trial)}: {self._validation_score(trial)} in {trial.seconds:.1f} s")
+
+    def add_choice(self, outcome: Outcome) -> None:
+        """Log every trial, add each candidate's best validation scores, and name the winner."""
+        best, chosen = outcome.best, outcome.chosen
+        self.report.text(_describe(outcome.split))
+        if unseen := outcome.split.unseen_labels():
+            self.tell(
+                "Validation or test rows of a class that no training row has, such as "
+                f"{unseen[0]!r}: {len(unseen):,}. Every model gets them wrong."
+            )
+        for trial in outcome.trials:
+            if trial.failure:
+                self.report.text(_failure(trial))
+                continue
+            rest = {"seconds": trial.seconds, "settings": _settings(trial)}
+            for side, scores in [("train", trial.train), ("validation", trial.validation)]:
+                self.folder.log({"model": trial.name, "split": side, **scores, **rest})
         loss = "log_loss" if self.classify else "mse"
         shown = [key for key in chosen.validation if key not in ("mse", "ece")]
         rows = [
@@ -83,12 +97,13 @@ class ComparisonReport:
             f"{_format_score(best['mean'].validation[self.metric])}) and training {_title(loss)} "
             f"{_format_score(chosen.train[loss])}."
         )
-        if (count := len(self.split.validation.y)) < FEW_ROWS:
+        if (count := len(outcome.split.validation.y)) < FEW_ROWS:
             self.tell(f"Validation rows are few ({count}), so other rows could change the choice.")
 
-    def add_test(self, chosen: Trial, scores: dict[str, Scores], predicted: np.ndarray) -> None:
-        """Add the test scores of the winner and the mean, and plot the winner's predictions."""
-        y = self.split.test.y
+    def add_test(self, outcome: Outcome, outcomes: list[Outcome]) -> None:
+        """Add the headline's test scores and plot, with what the other splits and leaks mean."""
+        chosen, predicted, y = outcome.chosen, outcome.predicted, outcome.split.test.y
+        scores = {chosen.name: outcome.test, "mean": outcome.mean_test}
         self.folder.log(*({"model": name, "split": "test", **row} for name, row in scores.items()))
         table = pd.DataFrame(scores).T.rename(columns=_title).reset_index(names="model")
         self.report.table(table, "Test rows, scored once", show=True)
@@ -97,6 +112,8 @@ class ComparisonReport:
             f"Test {_title(self.metric)} {_format_score(scores[chosen.name][self.metric])} "
             f"(mean baseline {_format_score(scores['mean'][self.metric])}){units}."
         )
+        self._add_other_splits(outcome, outcomes)
+        self._add_leaks()
         if self.classify:
             classes = chosen.estimator.classes_.astype(str)
             self._confusion(y.to_numpy(str), classes[predicted.argmax(1)])
@@ -118,12 +135,35 @@ class ComparisonReport:
             whole = counts.to_numpy().sum() == len(actual)
             axes.set_title("Test rows" if whole else f"Test rows, {len(labels)} commonest classes")
 
-    def add_leaks(self, reasons: dict[str, str]) -> None:
-        """Warn of each column that is likely to leak the target."""
-        for column, reason in reasons.items():
+    def _add_other_splits(self, headline: Outcome, outcomes: list[Outcome]) -> None:
+        """Put the other splits' test scores beside the headline, with the keys that choose one."""
+        for other in outcomes:
+            if other is headline:
+                continue
+            name = str(other.split.rule or "split=random")
+            self.folder.log({"model": other.chosen.name, "split": f"test, {name}", **other.test})
+            result = f"test {_title(self.metric)} {_format_score(other.test[self.metric])}"
+            if other.split.rule:
+                self.tell(f"With {name}, {other.chosen.name} has {result}.")
+            elif rule := headline.split.rule:
+                new = "later dates" if rule.key == "order_by" else "new groups"
+                self.tell(
+                    f"That is for {new} of {rule.column!r}. A random split flatters, with {result} "
+                    f"for {other.chosen.name}. Add {rule} to settle on this split, or "
+                    f"split=random if the rows to predict lie among the known ones."
+                )
+
+    def _add_leaks(self) -> None:
+        """Name each column that is likely to leak the target, and say what became of it."""
+        keep = shlex.quote(f"keep=[{','.join(self.table.left_out)}]")
+        for column, reason in self.table.leaks.items():
             self.tell(
                 f"Likely leak: {column!r} alone predicts the target almost perfectly ({reason}). "
-                "If it is not known at the time of prediction, leave it out with ignore=."
+                + (
+                    f"It was left out. If it is known at the time of prediction, add {keep}."
+                    if column in self.table.left_out
+                    else "If it is not known at the time of prediction, leave it out with ignore=."
+                )
             )
 
     def add_importances(self, chosen: Trial, importances: pd.Series) -> None:
@@ -137,8 +177,9 @@ class ComparisonReport:
         self.report.table(top.rename_axis("column").reset_index(name="importance"))
         self.report.bar_chart("importances", top, f"Change in {_title(self.metric)} when shuffled")
 
-    def add_model_details(self, best: dict[str, Trial]) -> None:
+    def add_model_details(self, outcome: Outcome) -> None:
         """Add the linear model's coefficients and TabNet's masks, whichever model won."""
+        best = outcome.best
         if "linear" in best and hasattr(best["linear"].estimator.model_, "coef_"):
             weights = best["linear"].estimator.coefficients()
             self.report.heading("The linear model's coefficients")
@@ -156,7 +197,7 @@ class ComparisonReport:
                 line = " + ".join([*products, as_text(intercept)]).replace(" + -", " - ")
                 self.tell(f"The linear model: {self.target} = {line}")
         if "tabnet" in best and (tabnet := best["tabnet"].estimator).network_ is not None:
-            _add_masks(self.report, tabnet.explain(self.split.validation.x.iloc[:MAX_POINTS]))
+            _add_masks(self.report, tabnet.explain(outcome.split.validation.x.iloc[:MAX_POINTS]))
 
     def save(self) -> None:
         """Write report.md, ending with how to use the saved model."""
@@ -194,6 +235,19 @@ def _add_masks(report: Report, explanation: Explanation) -> None:
             axes.set(title=title, xlabel="validation row")
             axes.grid(False)
         axes.figure.colorbar(image, label="mask value")
+
+
+def _describe(split: TableSplit) -> str:
+    counts = "{:,} training, {:,} validation and {:,} test rows."
+    return f"{counts.format(*(len(part.y) for part in split.parts))} {split.note}".strip()
+
+
+def _name(trial: Trial) -> str:
+    return f"{trial.name} {_settings(trial)}".strip()
+
+
+def _failure(trial: Trial) -> str:
+    return f"{_name(trial)} could not be fitted: {trial.failure}"
 
 
 def _title(metric: str) -> str:

@@ -1,10 +1,12 @@
 """`mtp compare`: choose a model for one table on validation rows, test it once, and save it."""
 
+from dataclasses import asdict
+
 from mini_tabpfn.cli.configs.compare import Config
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
-from mini_tabpfn.evaluation.selection import comparison, search
-from mini_tabpfn.evaluation.selection.leaks import likely_leaks
-from mini_tabpfn.evaluation.selection.splits import load_split
+from mini_tabpfn.evaluation.selection import comparison
+from mini_tabpfn.evaluation.selection.outcome import choose_headline, search_and_test
+from mini_tabpfn.evaluation.selection.preparation import prepare_table
 from mini_tabpfn.reporting.compare import ComparisonReport
 from mini_tabpfn.run_folders.folder import RunFolder, sha256
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
@@ -17,33 +19,32 @@ def run(config: Config, folder: RunFolder) -> None:
         version = load_checkpoint(config.run).prior_version
         folder.record(prior_version=version, parent_run=config.run)
         checkpoint = folder.copy_checkpoint(find_checkpoint(config.run))
-    split = load_split(config)
+    table = prepare_table(config)
+    metric = comparison.choose_metric(config.metric, table.splits[0].validation)
+    hashes = {key: sha256(path) for key, path in config.files.items()}
+    folder.record(data_sha256=hashes)
+    report = ComparisonReport(folder, table, metric)
+
+    outcomes = []
+    for split in table.splits:
+        report.show_split(split)
+        outcomes.append(search_and_test(config, split, metric, checkpoint, report.show_trial))
+    headline = choose_headline(outcomes, metric)
+    split, chosen = headline.split, headline.chosen
     if config.data:
         split.sides().to_csv(folder.path / "split.csv", index=False)
-    train, validation, test = split.train, split.validation, split.test
-    metric = comparison.choose_metric(config.metric, validation)
-    hashes = {key: sha256(path) for key, path in config.files.items()}
-    folder.record(data_sha256=hashes, tasks_seen=1, cells_seen=train.x.size)
-    report = ComparisonReport(folder, split, metric)
 
-    trials = search.run_trials(config, train, validation, checkpoint)
-    best, chosen = search.choose(map(report.add_trial, trials), config.models, metric)
-    predicted = comparison.predict(chosen.estimator, test.x)
-    on_test = {
-        chosen.name: comparison.score_predictions(chosen.estimator, predicted, test.y),
-        "mean": comparison.score(best["mean"].estimator, test.x, test.y),
-    }
-
-    scores = {"train": chosen.train, "validation": chosen.validation, "test": on_test[chosen.name]}
+    scores = {"train": chosen.train, "validation": chosen.validation, "test": headline.test}
     card = {"settings": chosen.settings, "metric": metric, "scores": scores, "data_sha256": hashes}
-    save_model(folder.path, chosen.name, chosen.estimator, train, **card)
+    decisions = {"split": split.rule and asdict(split.rule), "leaks_left_out": table.left_out}
+    save_model(folder.path, chosen.name, chosen.estimator, split.train, **card, **decisions)
     saved = {"file": MODEL_FILE, "sha256": sha256(folder.path / MODEL_FILE)}
     folder.record(chosen=chosen.name, checkpoint=folder.manifest["checkpoint"] or saved)
+    folder.record(tasks_seen=1, cells_seen=split.train.x.size, **decisions)
 
-    report.add_choice(best, chosen)
-    report.add_test(chosen, on_test, predicted)
-    report.add_leaks(likely_leaks(split.schema, train, validation))
-    importances = comparison.importances(chosen.estimator, validation, metric, config.seed)
+    report.add_choice(headline)
+    report.add_test(headline, outcomes)
+    importances = comparison.importances(chosen.estimator, split.validation, metric, config.seed)
     report.add_importances(chosen, importances)
-    report.add_model_details(best)
+    report.add_model_details(headline)
     report.save()

@@ -14,6 +14,8 @@ class Config(SelectionConfig, CommandConfig):
     target=NAME       the column to predict
     order_by=NAME     split by this date or number: the latest rows are the test rows
     group_by=NAME     keep the rows of each group, such as a patient, on one side
+    split=random      split at random, even where a date or a repeating ID makes that flatter
+    keep=[a,b]        columns to use although they predict the target as well as a leak would
     models=[a,b]      the candidates; by default all
     tune=N            also try N random settings of every candidate
     metric=           choose by mae or rmse; for classes by log_loss, accuracy or auc

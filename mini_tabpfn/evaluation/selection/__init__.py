@@ -1,1 +1,1 @@
-"""Choosing a model for one real table: splits, the search, and checks for leaks."""
+"""Choosing a model for one real table: its splits, checks for leaks, the search and the test."""

@@ -1,5 +1,6 @@
 """The settings of a model selection, which are the keys of `mtp compare`. Free of torch."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class SelectionConfig:
     test: Path | None = None
     order_by: str | None = None
     group_by: str | None = None
+    split: str = "auto"
     validation_share: float = 0.2
     test_share: float = 0.2
     models: list[str] = field(default_factory=lambda: list(CANDIDATES))
@@ -28,6 +30,7 @@ class SelectionConfig:
     kind: str = "auto"
     categorical: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
     read: ReadOptions
     seed: int = 0
 
@@ -36,16 +39,24 @@ class SelectionConfig:
         check_models(self.models)
         if list(self.files) not in (["data"], ["train", "validation", "test"]):
             raise UserError("give either data=FILE, or all of train=, validation= and test=")
-        if sum(map(bool, (self.order_by, self.group_by, self.train))) > 1:
-            raise UserError("give one way to split: order_by=, group_by=, or three files")
+        if self.split not in ("auto", "random"):
+            raise UserError(f"split is {self.split!r}; give auto or random, order_by= or group_by=")
+        if sum(map(bool, (self.split == "random", self.order_by, self.group_by, self.train))) > 1:
+            raise UserError("give one way to split: split=random, order_by=, group_by= or 3 files")
         if self.target in [*self.ignore, *self.categorical, self.order_by, self.group_by]:
             raise UserError("the target cannot be in ignore=, categorical=, order_by= or group_by=")
+        if unseen := set(self.keep) & {*self.ignore, self.group_by, self.target}:
+            raise UserError(f"models do not see {min(unseen)!r}; take it out of keep=")
         if not min(self.shares) > 0:
             raise UserError("validation_share and test_share must be above 0, and sum to below 1")
         if not self.models:
             raise UserError(f"models is empty; choose from {', '.join(CANDIDATES)}")
         if self.tune < 0 or not 0 <= self.seed < 2**32:
             raise UserError("tune and seed must be from 0 up, and seed below 2**32")
+
+    def codes_among(self, columns: Collection[str]) -> list[str]:
+        """Return the columns of `categorical` that a table still has."""
+        return [name for name in self.categorical if name in columns]
 
     @property
     def files(self) -> dict[str, Path]:

@@ -7,6 +7,7 @@ fitted on training rows and scored on validation rows.
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from mini_tabpfn.estimators.scaling import TargetScaler, TreeEncoder
@@ -28,7 +29,8 @@ def likely_leaks(schema: Schema, train: Labelled, validation: Labelled) -> dict[
     x = np.vstack([schema.encode(x_train), schema.encode(x_validation)])
     x = TreeEncoder.fit(x[:n_train], schema.nominal).transform(x)
     check = _classification_leak if train.classify else _regression_leak
-    reasons = {schema.names[j]: check(x[:, [j]], y, n_train) for j in np.flatnonzero(schema.used)}
+    used = np.unique(schema.column_of[schema.used])
+    reasons = {schema.names[j]: check(x[:, schema.column_of == j], y, n_train) for j in used}
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -39,7 +41,14 @@ def _classification_leak(column: np.ndarray, y: pd.Series, n_train: int) -> str 
     tree = DecisionTreeClassifier(max_leaf_nodes=MAX_LEAVES + labels.max(), random_state=0)
     wrong = tree.fit(column[:n_train], y_train).predict(column[n_train:]) != y_validation
     majority_errors = (y_validation != np.bincount(y_train).argmax()).sum()
-    leak = majority_errors >= MIN_ROWS and wrong.sum() <= (1 - MIN_ERRORS_REMOVED) * majority_errors
+    if majority_errors < MIN_ROWS or wrong.sum() > (1 - MIN_ERRORS_REMOVED) * majority_errors:
+        return None
+    # On a few validation rows an honest column can be lucky, as the iris's petal width often is.
+    wrong = (
+        cross_val_predict(tree, column, labels, cv=KFold(shuffle=True, random_state=0)) != labels
+    )
+    majority_errors = len(labels) - np.bincount(labels).max()
+    leak = 1 - wrong.sum() / majority_errors > MIN_ERRORS_REMOVED
     return f"accuracy {1 - wrong.mean():.1%}" if leak else None
 
 

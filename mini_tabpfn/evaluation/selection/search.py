@@ -70,7 +70,8 @@ def run_trials(
     if {"mlp", "tabnet"} & set(config.models):
         # Making the first optimiser imports modules, which must not count as a candidate's time.
         torch.optim.AdamW([torch.zeros(1)])
-    shared: dict[str, Any] = {"categorical_features": config.categorical, "checkpoint": checkpoint}
+    codes = config.codes_among(train.x.columns)
+    shared: dict[str, Any] = {"categorical_features": codes, "checkpoint": checkpoint}
     for name in (name for name in CANDIDATES if name in (*config.models, "mean")):
         for settings in trial_settings(name, config.tune, config.seed):
             estimator = make_model(name, train.classify, seed=config.seed, **shared, **settings)

@@ -1,25 +1,62 @@
-"""Split one table into training, validation and test rows, or read the three from files.
+"""Split one table into training, validation and test rows.
 
-Rows that would give each other's target away stay on the same side: exact copies, the members of a
+Rows that would give each other's target away stay on the same side: copies, the members of a
 group, and rows with the same time. A "side" is one of the three parts, as an index into `SIDES`.
 """
 
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
-from mini_tabpfn.tables.reading import Labelled, Reader
-from mini_tabpfn.tables.schema import Schema, refusing_stray_text
+from mini_tabpfn.evaluation.selection.copies import compared_cells, row_ids
+from mini_tabpfn.tables.reading import Labelled
+from mini_tabpfn.tables.schema import Schema
 
 SIDES = ("train", "validation", "test")
 TARGET_BINS = 10  # a numeric target is stratified by its deciles
 NATURAL_REPEATS = 20  # rows that repeat this often on average may be separate events, not copies
+MIN_FILLED = 0.9  # the share of the rows that must have a time, for a split by time
+
+
+@dataclass(frozen=True)
+class SplitRule:
+    """A split by time or by group. It prints as the user would type it: `group_by=patient`."""
+
+    key: str  # "order_by" or "group_by"
+    column: str
+
+    def __str__(self) -> str:
+        return shlex.quote(f"{self.key}={self.column}")
+
+    @property
+    def hidden(self) -> list[str]:
+        """The columns that models must not see: a new group's name tells them nothing."""
+        return [self.column] if self.key == "group_by" else []
+
+    def sides(self, table: Labelled, shares: Sequence[float], seed: int) -> np.ndarray:
+        """Return each row's side."""
+        if self.key == "order_by":
+            return by_time(table.x[self.column], shares)
+        ids = table.x[self.column].factorize(use_na_sentinel=False)[0]
+        return by_group(ids, table.y, table.classify, shares, seed)
+
+    def split(self, table: Labelled, config: SelectionConfig) -> "TableSplit":
+        """Split a table in three."""
+        name = repr(self.column)
+        note = f"The split keeps each group of {name} on one side. Models do not see that column."
+        if self.key == "order_by":
+            note = f"The split follows {name}: the earliest rows train, and the latest test."
+            if undated := table.x[self.column].isna().sum():
+                note += f" Rows without it train: {undated:,}."
+        sides = self.sides(table, config.shares, config.seed)
+        return replace(TableSplit.of(table, sides, note).without(self.hidden), rule=self)
 
 
 @dataclass(frozen=True)
@@ -30,84 +67,48 @@ class TableSplit:
     ----------
     train, validation, test : Labelled
         The parts. Those of one file are indexed by position among the file's labelled rows.
-    schema : Schema
-        The columns, as learned from the training rows.
-    notes : list of str
-        Sentences for the user on how the parts were made, and what is unusual about them.
+    note : str
+        Sentences for the user on how the parts were made.
+    rule : SplitRule or None
+        None if the split is random, or was given as three files.
     """
 
     train: Labelled
     validation: Labelled
     test: Labelled
-    schema: Schema
-    notes: list[str]
+    note: str
+    rule: SplitRule | None = None
+
+    @classmethod
+    def of(cls, table: Labelled, sides: np.ndarray, note: str) -> Self:
+        """Put each row of a table on its side."""
+        masks = (sides == side for side in range(len(SIDES)))
+        train, validation, test = (replace(table, x=table.x[m], y=table.y[m]) for m in masks)
+        return cls(train, validation, test, note)
+
+    @property
+    def parts(self) -> tuple[Labelled, Labelled, Labelled]:
+        """The parts, in the order of `SIDES`."""
+        return self.train, self.validation, self.test
+
+    def without(self, columns: Collection[str]) -> Self:
+        """Return the same split without those of the given columns that it has."""
+        kept = [name for name in self.train.x if name not in columns]
+        train, validation, test = (replace(part, x=part.x[kept]) for part in self.parts)
+        return replace(self, train=train, validation=validation, test=test)
 
     def sides(self) -> pd.DataFrame:
         """List the side of each row of a split file. Rows are counted from 1."""
-        y = pd.concat([self.train.y, self.validation.y, self.test.y], keys=SIDES)
+        y = pd.concat([part.y for part in self.parts], keys=SIDES)
         sides, rows = y.index.get_level_values(0), y.index.get_level_values(1)
         return pd.DataFrame({"row": rows + 1, "split": sides}).sort_values("row")
 
-
-@refusing_stray_text()
-def load_split(config: SelectionConfig) -> TableSplit:
-    """Read and split `config.data`, or read `config.train`, `validation` and `test`."""
-    parts, note = _split_file(config.data, config) if config.data else _read_files(config)
-    train, validation, test = parts
-    schema, notes = Schema.fit(train.x, config.categorical), [note] if note else []
-    for part in parts:
-        schema.encode(part.x)  # a bad cell should stop the run now, not after all the fits
-    # Each part of one file carries the whole file's count.
-    if unlabelled := train.unlabelled if config.data else sum(part.unlabelled for part in parts):
-        notes.append(f"Rows left out for an empty target: {unlabelled:,}.")
-    if train.classify:
-        labels = pd.concat([validation.y, test.y]).astype(str)
-        if unseen := labels[~labels.isin(train.y.astype(str))].tolist():
-            notes.append(
-                "Validation or test rows of a class that no training row has, such as "
-                f"{unseen[0]!r}: {len(unseen):,}. Every model gets them wrong."
-            )
-    return TableSplit(train, validation, test, schema, notes)
-
-
-def _split_file(path: Path, config: SelectionConfig) -> tuple[list[Labelled], str]:
-    """Return the three parts of one file, and a sentence on how it was split."""
-    key = config.order_by or config.group_by
-    # Group names are read as typed. A column to split by is read even if models must ignore it.
-    verbatim = [*config.categorical, *filter(None, [config.group_by])]
-    ignore, wanted = [name for name in config.ignore if name != key], [key] if key else []
-    table = Reader(config.read).labelled(path, config.target, config.kind, verbatim, ignore, wanted)
-    x, y, shares = table.x, table.y, config.shares
-    if config.order_by:
-        sides = by_time(x[key], shares)
-        note = f"The split follows {key!r}: the earliest rows train, and the latest test."
-    elif config.group_by:
-        ids = x[key].factorize(use_na_sentinel=False)[0]
-        sides = by_group(ids, y, table.classify, shares, config.seed)
-        note = f"The split keeps each group of {key!r} on one side. Models do not see that column."
-    else:
-        sides, note = at_random(x, y, table.classify, shares, config.seed)
-    if config.group_by or key in config.ignore:
-        x = x.drop(columns=key)
-    if x.columns.empty:
-        raise UserError(f"{path} has no column to predict from besides {key!r}; add some")
-    return [replace(table, x=x[sides == side], y=y[sides == side]) for side in range(3)], note
-
-
-def _read_files(config: SelectionConfig) -> tuple[list[Labelled], str]:
-    """Read three files with the first one's columns and kind, and warn of rows that they share."""
-    reader, (first, *others) = Reader(config.read), config.files.values()
-    train = reader.labelled(first, config.target, config.kind, config.categorical, config.ignore)
-    schema, parts = Schema.fit(train.x, config.categorical), [train]
-    used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
-    for path in others:
-        part = reader.labelled(path, config.target, train.kind, nominal, wanted=used)
-        parts.append(replace(part, x=part.x.reindex(columns=train.x.columns)))
-    rows = _encoded(pd.concat([part.x for part in parts]), pd.concat([part.y for part in parts]))
-    train_ids, other_ids = np.split(_copy_ids(rows), [len(train.y)])
-    shared = np.isin(other_ids, train_ids).sum()
-    note = f"{shared:,} validation or test rows repeat a training row: scores may flatter."
-    return parts, note if shared else ""
+    def unseen_labels(self) -> list[str]:
+        """Return the label of each validation or test row whose class no training row has."""
+        if not self.train.classify:
+            return []
+        labels = pd.concat([self.validation.y, self.test.y]).astype(str)
+        return labels[~labels.isin(self.train.y.astype(str))].tolist()
 
 
 def at_random(
@@ -125,8 +126,8 @@ def at_random(
     note : str
         Sentences for the user, which say what became of repeated rows.
     """
-    rows, note = _encoded(x, y), "The split is random, and stratified by the target."
-    ids = _copy_ids(rows)
+    rows, note = compared_cells(x, y), "The split is random, and stratified by the target."
+    ids = row_ids(rows)
     distinct, possible = ids.max() + 1, math.prod(rows.nunique(dropna=False).tolist())
     if len(ids) >= NATURAL_REPEATS * distinct and len(ids) > possible:
         ids = np.arange(len(ids))
@@ -187,15 +188,16 @@ def by_group(
 def by_time(column: pd.Series, shares: Sequence[float]) -> np.ndarray:
     """Return each row's side, so that the earliest rows train and the latest test.
 
-    Rows with the same time stay together, on the side where the middle one of them falls.
+    Rows with the same time stay together, on the side where the middle one of them falls. Rows
+    without a time count as the earliest.
     """
-    schema = Schema.fit(column.to_frame())
-    times = schema.encode(column.to_frame())[:, 0]
-    if schema.nominal[0] or np.isnan(times).any():
+    times = times_of(column)
+    if np.isfinite(times).mean() < MIN_FILLED:
         raise UserError(
-            f"order_by={column.name} needs a number or a date in every row, and not all the same; "
-            "fill the column, or choose another"
+            f"order_by={column.name} needs a number or a date in nine rows of ten, and not all the "
+            "same; fill the column, or choose another"
         )
+    times = np.where(np.isnan(times), -np.inf, times)
     _, ranks, sizes = np.unique(times, return_inverse=True, return_counts=True)
     _check_count(len(sizes), f"distinct values of {column.name!r}")
     middles = (sizes.cumsum() - sizes / 2) / len(times)
@@ -205,14 +207,11 @@ def by_time(column: pd.Series, shares: Sequence[float]) -> np.ndarray:
     return np.digitize(ranks, [validation, np.clip(test, validation + 1, len(sizes) - 1)])
 
 
-def _encoded(x: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
-    """Encode the rows with their target. Identifiers become NaN, so they cannot hide a copy."""
-    return pd.DataFrame(Schema.fit(x).encode(x)).assign(target=y.to_numpy())
-
-
-def _copy_ids(rows: pd.DataFrame) -> np.ndarray:
-    """Number the distinct rows, so that copies share a number."""
-    return pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
+def times_of(column: pd.Series) -> np.ndarray:
+    """Return a column of dates as seconds, or its numbers. Any other cell is NaN."""
+    schema = Schema.fit(column.to_frame())
+    times = schema.encode(column.to_frame())[:, 0]
+    return np.full(len(column), np.nan) if schema.nominal[0] else times
 
 
 def _check_count(count: int, what: str) -> None:

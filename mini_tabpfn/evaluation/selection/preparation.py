@@ -1,0 +1,156 @@
+"""Read the table of a comparison, split it, and take out the columns that leak the target."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from mini_tabpfn.errors import UserError
+from mini_tabpfn.evaluation.selection.config import SelectionConfig
+from mini_tabpfn.evaluation.selection.copies import compared_cells, row_ids
+from mini_tabpfn.evaluation.selection.dependence import cautious_rules
+from mini_tabpfn.evaluation.selection.leaks import likely_leaks
+from mini_tabpfn.evaluation.selection.splits import SplitRule, TableSplit, at_random
+from mini_tabpfn.tables.reading import Labelled, Reader
+from mini_tabpfn.tables.schema import Schema, refusing_stray_text
+
+
+@dataclass(frozen=True)
+class PreparedTable:
+    """A table that is ready for the search.
+
+    Attributes
+    ----------
+    splits : list of TableSplit
+        The split that was asked for, or the random one and then the cautious ones to try.
+    schema : Schema
+        The columns, leaks included, as learned from the first split's training rows.
+    files : list of Labelled
+        What was read from each file, with its counts of rows that were left out.
+    leaks : dict of str to str
+        The columns that alone predict the target, each with the reason.
+    left_out : list of str
+        Those of them that were taken out of the splits.
+    """
+
+    splits: list[TableSplit]
+    schema: Schema
+    files: list[Labelled]
+    leaks: dict[str, str]
+    left_out: list[str]
+
+
+@refusing_stray_text()
+def prepare_table(config: SelectionConfig) -> PreparedTable:
+    """Read and split `config.data`, or read `config.train`, `validation` and `test`."""
+    if config.data:
+        files = [_read_file(config.data, config)]
+        first = _split_as_asked(files[0], config).without(config.ignore)
+    else:
+        files = _read_three_files(config)
+        first = _given_split(*files)
+    schema = _checked_schema(first, config, "add a column that varies and is no identifier")
+
+    leaks = likely_leaks(schema, first.train, first.validation)
+    leaks = {name: leaks[name] for name in leaks if name not in (*config.keep, config.order_by)}
+    splits = [first]
+    if config.data and config.split == "auto" and not first.rule:
+        whole = _with_ignored_columns(files[0], config.data, config)
+        for rule in cautious_rules(whole, [*config.ignore, *leaks], config):
+            splits.append(rule.split(whole, config).without(config.ignore))
+            remedy = f"add one that tells of a new {rule.column!r}, or add split=random"
+            own_schema = _checked_schema(splits[-1], config, remedy)
+            for name in _explained_by(rule, leaks, whole, splits[-1], own_schema):
+                del leaks[name]
+
+    # Free text is expected to say what its label says, as a review does. And to give a single
+    # column is to ask for a model of that column.
+    texts = [column.name for column in schema.columns if column.kind == "text"]
+    left_out = [name for name in leaks if name not in texts and len(schema.columns) > 1]
+    if left_out:
+        splits = [split.without(left_out) for split in splits]
+        remedy = (
+            f"{left_out[0]!r} alone predicts the target ({leaks[left_out[0]]}), as a leak would. "
+            f"If it is known at the time of prediction, add keep=[{','.join(left_out)}]"
+        )
+        for split in splits:
+            _checked_schema(split, config, remedy)
+    return PreparedTable(splits, schema, files, leaks, left_out)
+
+
+def _explained_by(
+    rule: SplitRule, leaks: Collection[str], table: Labelled, split: TableSplit, schema: Schema
+) -> list[str]:
+    """Return the suspect columns that give the target away only because the split was random.
+
+    They are the date of a smooth series, or what marks a patient, as an exact age does.
+    """
+    if rule.key == "order_by":
+        return [rule.column] if rule.column in leaks and not table.classify else []
+    groups = table.x.groupby(rule.column)
+    marks = [name for name in leaks if groups[name].nunique().max() == 1]
+    still_leaking = likely_leaks(schema, split.train, split.validation) if marks else {}
+    return [name for name in marks if name not in still_leaking]
+
+
+def _read_file(path: Path, config: SelectionConfig) -> Labelled:
+    """Read one file. A column to split by is read even if models must ignore it."""
+    keys = [key for key in (config.order_by, config.group_by) if key]
+    as_typed = [*config.categorical, *filter(None, [config.group_by])]
+    columns = as_typed, [name for name in config.ignore if name not in keys], [*config.keep, *keys]
+    return Reader(config.read).labelled(path, config.target, config.kind, *columns)
+
+
+def _with_ignored_columns(table: Labelled, path: Path, config: SelectionConfig) -> Labelled:
+    """Add the ignored columns, as typed, since they too can show which rows are related."""
+    if config.ignore:
+        with suppress(UserError):  # their bad cells may be the very reason to ignore them
+            reader, others = Reader(config.read), table.x.columns.tolist()
+            ignored = reader.labelled(path, config.target, config.kind, config.ignore, others)
+            return replace(table, x=table.x.join(ignored.x))
+    return table
+
+
+def _split_as_asked(table: Labelled, config: SelectionConfig) -> TableSplit:
+    if config.order_by:
+        return SplitRule("order_by", config.order_by).split(table, config)
+    if config.group_by:
+        return SplitRule("group_by", config.group_by).split(table, config)
+    sides, note = at_random(table.x, table.y, table.classify, config.shares, config.seed)
+    return TableSplit.of(table, sides, note)
+
+
+def _read_three_files(config: SelectionConfig) -> list[Labelled]:
+    """Read the files with the first one's columns and kind."""
+    reader, (first, *others) = Reader(config.read), config.files.values()
+    columns = config.categorical, config.ignore, config.keep
+    train = reader.labelled(first, config.target, config.kind, *columns)
+    schema, parts = Schema.fit(train.x, config.codes_among(train.x.columns)), [train]
+    used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
+    for path in others:
+        part = reader.labelled(path, config.target, train.kind, nominal, wanted=used)
+        parts.append(replace(part, x=part.x.reindex(columns=train.x.columns)))
+    return parts
+
+
+def _given_split(train: Labelled, validation: Labelled, test: Labelled) -> TableSplit:
+    """Take the parts as they are, and warn of rows that they share."""
+    parts = (train, validation, test)
+    rows = compared_cells(pd.concat([p.x for p in parts]), pd.concat([p.y for p in parts]))
+    train_ids, other_ids = np.split(row_ids(rows), [len(train.y)])
+    shared = np.isin(other_ids, train_ids).sum()
+    note = f"{shared:,} validation or test rows repeat a training row: scores may flatter."
+    return TableSplit(*parts, note if shared else "")
+
+
+def _checked_schema(split: TableSplit, config: SelectionConfig, remedy: str) -> Schema:
+    """Learn the schema of the training rows, and stop now, not after the fits, if it is unfit."""
+    x = split.train.x
+    if x.columns.empty or not (schema := Schema.fit(x, config.codes_among(x.columns))).used.any():
+        raise UserError(f"no usable column is left to predict from; {remedy}")
+    for part in split.parts:
+        schema.encode(part.x)  # refuses a bad cell
+    return schema
