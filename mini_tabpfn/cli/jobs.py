@@ -27,6 +27,7 @@ from mini_tabpfn.cli.parent_model import with_parent_model
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.run_folders.selection import latest_sweep
+from mini_tabpfn.tables.notes import collecting_notes
 from mini_tabpfn.training.config import available_cores
 
 
@@ -50,7 +51,14 @@ class Job:
         settings = asdict(self.config)
         with RunFolder(self.config.runs_dir, self.command, settings, self.overrides) as folder:
             folder.record(sweep_id=self.sweep_id, sweep_job=self.sweep_job)
-            module.run(self.config, folder)
+            with collecting_notes() as notes:
+                module.run(self.config, folder)
+            if notes:
+                # Imported late like the command, since plotting is slow to load.
+                from mini_tabpfn.reporting.markdown import add_file_notes
+
+                folder.record(file_notes=notes)
+                add_file_notes(folder.path, notes)
         print(f"Run folder: {folder.path}")
 
 

@@ -1,7 +1,7 @@
 """Builds a run folder's report.md. All text is escaped, so no caller has to remember to."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from mini_tabpfn.reporting.plots import panels
-from mini_tabpfn.reporting.text import as_text, is_numeric, shorten, show_table
+from mini_tabpfn.reporting.text import as_text, is_numeric, say, shorten, show_table
 
 # An underscore within a word is not markup, and keys such as n_tasks read better without a slash.
 MARKUP = re.compile(r"[\\`*\[\]<>|$&~#]|(?<![^\W_])_|_(?![^\W_])")
@@ -75,4 +75,17 @@ class Report:
 
     def save(self) -> None:
         """Write report.md."""
-        (self.folder / "report.md").write_text("\n\n".join(self.blocks) + "\n", encoding="utf-8")
+        _write(self.folder, "w", self.blocks)
+
+
+def add_file_notes(folder: Path, notes: Sequence[str]) -> None:
+    """Print the notes on how a command's files were read, and end its report.md with them."""
+    for note in notes:
+        say(note)
+    _write(folder, "a", ["\n## Files", "\n".join(f"- {escape(note)}" for note in notes)])
+
+
+def _write(folder: Path, mode: str, blocks: Sequence[str]) -> None:
+    # Under an ASCII locale, Python holds the other letters of a path as surrogates.
+    with (folder / "report.md").open(mode, encoding="utf-8", errors="surrogateescape") as file:
+        file.write("\n\n".join(blocks) + "\n")

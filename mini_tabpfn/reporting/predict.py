@@ -53,8 +53,6 @@ class PredictionReport:
             self._note_lookalikes(column.name, column.levels)
         if len(ensemble.columns) < schema.used.sum():
             self.note(f"The network sees only the {len(ensemble.columns)} most useful columns.")
-        if ensemble.guide:
-            self.note("On so large a table, the predictions lean on those of gradient boosting.")
         self.counts = {"training_rows": len(table.y), "unlabelled_rows": table.unlabelled}
 
     def _note_lookalikes(self, name: str, words: Iterable[str]) -> None:

@@ -135,17 +135,21 @@ def test_parquet_and_workbooks_give_the_clean_result(mtp, words, clean, tmp_path
             "read.dates=day_first",
         ),
         (HOUSES.fillna("unknown"), NEW, "read.gaps=[unknown]"),
-        (
-            CLEAN.replace("Garden", "花园").encode("gbk"),
-            NEW.rename(columns={"Garden": "花园"}).to_csv(index=False).encode("gbk"),
-            "read.encoding=gbk",
-        ),
     ],
-    ids=["number", "date", "gap", "encoding"],
+    ids=["number", "date", "gap"],
 )
 def test_an_ambiguous_file_names_the_option_to_add(mtp, words, clean, train, test, option):
     assert option.partition("=")[0] in mtp.refuses(*words(train, test))
     np.testing.assert_allclose(numbers(mtp(*words(train, test), option)), clean)
+
+
+def test_each_file_is_read_in_its_own_encoding(mtp, words, clean):
+    train, test = (t.to_csv(index=False).replace("Garden", "Gärten") for t in (HOUSES, NEW))
+    np.testing.assert_allclose(numbers(mtp(*words(train.encode("cp1252"), test))), clean)
+    train, test = (text.replace("Gärten", "花园") for text in (train, test))
+    command = words(train.encode("gbk"), test.encode("utf-16"))
+    assert "read.encoding=" in mtp.refuses(*command)
+    np.testing.assert_allclose(numbers(mtp(*command, "read.encoding=gbk")), clean)
 
 
 def test_a_short_test_file_follows_the_training_files_notation(mtp, words, clean):
@@ -205,7 +209,7 @@ def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monke
     monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 2)
     result = mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None))
     assert (written(result)["prediction"] != "").tolist() == [False] * 40 + [True]
-    assert "only the 2 most useful columns" in result.out and "gradient boosting" in result.out
+    assert "only the 2 most useful columns" in result.out
 
 
 @pytest.mark.parametrize(
@@ -283,11 +287,11 @@ def test_no_input_is_overwritten_and_a_refusal_leaves_out_alone(mtp, words, tmp_
         (CLEAN, "out=out.docx", "ends in .csv"),
         (CLEAN, "categorical=[Zip]", "no column 'Zip'"),
         (CLEAN, "run=nowhere", "does not exist"),
-        (CLEAN, "read.encoding=klingon", "unknown encoding"),
+        (CLEAN, "read.encoding=klingon", "encoding 'klingon'"),
         ("", "seed=0", "has no rows"),
         (HOUSES[:0], "seed=0", "has no rows"),
         (CLEAN.replace("Rooms", "Area"), "seed=0", "two columns named 'Area'"),
-        (CLEAN + "1,2\n", "seed=0", "as many fields"),
+        (CLEAN + "1,2\n", "seed=0", "line 42 of"),
         (CLEAN + "1,2,a,3,no,2020-01-01,inf\n", "seed=0", "'inf', which is no finite number"),
         (CLEAN + "#DIV/0!,2,a,3,no,2020-01-01,5\n", "seed=0", "but also '#DIV/0!'"),
         (HOUSES.assign(**{"Sale Price": ""}), "seed=0", "is empty"),
