@@ -27,8 +27,9 @@ ENTITIES = (
     "patient|subject|participant|person|customer|client|user|member|student|employee|household"
     "|account|device|machine|sensor|session|batch|group"
 )
-IDENTIFIER_WORDS = re.compile(  # at the name's end, since a household's size is no identifier
-    rf"^id\b|^name$|\b(\w?id|uuid|guid|key|serial|({ENTITIES}) ?(id|no|nr|number|code|name)?)$"
+IDENTIFIER_WORDS = re.compile(  # "household size" and "months as member" are no identifiers
+    rf"^id\b|^(name|{ENTITIES})$"
+    rf"|\b(\w?id|uuid|guid|key|serial|({ENTITIES}) ?(id|no|nr|number|code|name))$"
 )
 CATEGORY_WORDS = re.compile(
     r"\b(category|type|class|age|brand|make|model|job|occupation|country|state|county|region|city"
@@ -38,7 +39,9 @@ TIME_WORDS = re.compile(r"\b(date|datetime|timestamp)\b")  # makes a column of n
 ORIGIN_WORDS = re.compile(r"\b(\w*birth\w*|born|dob|built|founded)\b")  # says how old, not when
 MIN_NAMED_GROUPS, MIN_UNNAMED_GROUPS = 10, 60
 MAX_GROUP_SHARE = 0.25  # with a larger group, the sides cannot have their shares
-MAX_TREND = 0.3  # the mean targets of consecutive numbers correlate more if those measure something
+# Numbers that measure something, unlike IDs, crowd into one part of their range (by this
+# Kolmogorov distance from a uniform spread), or consecutive ones have correlated mean targets.
+MAX_UNEVENNESS, MAX_TREND = 0.15, 0.3
 MAX_CHECKED = 4  # dates, and as many identifiers
 FOREST = {"n_estimators": 20, "min_samples_leaf": 3, "max_features": 0.5}
 FOREST_ROWS = 2000
@@ -110,6 +113,10 @@ def _looks_like_an_identifier(column: pd.Series, table: Labelled) -> bool:
         return False
     if column.dtype.kind not in "iuf":
         return True
+    numbers = np.sort(column.dropna().to_numpy(float))
+    places = (numbers - numbers[0]) / np.ptp(numbers)
+    if np.abs(places - np.linspace(0, 1, len(places))).max() > MAX_UNEVENNESS:
+        return False
     target = table.y == table.y.mode()[0] if table.classify else table.y.rank()
     means = target.groupby(column).mean().to_numpy()
     deviations = (means - means.mean())[:, None]

@@ -54,6 +54,10 @@ def test_related_rows_are_found(frame, rule, classify):
         renamed(visits(70, 4), "city"),
         renamed(visits(20, 15), "household_size", numbered=True),
         pd.DataFrame({"area": np.arange(300) % 100, "y": (np.arange(300) % 100) ** 2.0}),
+        visits(100, 3)
+        .assign(patient=np.repeat(np.arange(100) ** 3, 3))
+        .rename(columns={"patient": "income"}),
+        renamed(visits(20, 15), "months_as_member", numbered=True),
         series().rename(columns={"date": "date_of_birth"}),
         *(visits(effect=0, seed=seed) for seed in range(3)),
         *(series(effect=0, seed=seed) for seed in range(3)),
