@@ -7,6 +7,7 @@ time. The launcher only decides where jobs run: each makes its own folder under 
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -24,6 +25,7 @@ from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.configs.train import Config as TrainCommandConfig
 from mini_tabpfn.cli.hydra_internals import launcher_context
 from mini_tabpfn.cli.parent_model import with_parent_model
+from mini_tabpfn.cli.stdout import protect_stdout
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.run_folders.selection import latest_sweep
@@ -66,7 +68,9 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
     """Run what the command line asks for: one job, a sweep, or what a sweep left unfinished."""
     composed = composer.compose(overrides, RunMode.MULTIRUN if multirun or finish else RunMode.RUN)
     if not (multirun or finish or composed.hydra.mode == RunMode.MULTIRUN):
-        Job(composer.command, job_config(composer, composed, overrides), overrides).run()
+        job = Job(composer.command, job_config(composer, composed, overrides), overrides)
+        check_outputs([job])
+        job.run()
         return
 
     if "TORCHELASTIC_RUN_ID" in os.environ:
@@ -91,6 +95,7 @@ def launch(composer: Composer, overrides: list[str], multirun: bool, finish: boo
         if not (earlier := latest_sweep(runs_dir, composer.command, signature)):
             raise UserError(f"{runs_dir} has no such sweep; start it without --finish")
         jobs = unfinished_jobs(jobs, earlier)
+    check_outputs(jobs)
     if jobs:
         print(f"Sweep {jobs[0].sweep_id}: {len(jobs)} of {len(grid)} jobs to run")
         run_sweep(composer, composed, jobs)
@@ -104,6 +109,17 @@ def job_config(composer: Composer, composed: DictConfig, overrides: list[str]) -
     if isinstance(config, TrainCommandConfig):
         return with_parent_model(config, composer, overrides)
     return config
+
+
+def check_outputs(jobs: Sequence[Job]) -> None:
+    """Refuse jobs that would replace a user's file, or each other's."""
+    outputs = Counter(path for job in jobs for path in job.config.claim_outputs())
+    for path, count in outputs.items():
+        if count > 1:
+            raise UserError(
+                f"{count} jobs of the sweep would write {path}; without out=, each writes into "
+                "its own run folder"
+            )
 
 
 def unfinished_jobs(jobs: Sequence[Job], earlier: Sequence[Run]) -> list[Job]:
@@ -144,6 +160,7 @@ def run_sweep(composer: Composer, composed: DictConfig, jobs: list[Job]) -> None
 
 def run_numbered_job(jobs: list[Job], _: DictConfig) -> None:
     """Run the job whose number the launcher has set. A launcher calls this once for each job."""
+    protect_stdout()  # a launcher may have started this process
     job = jobs[HydraConfig.get().job.num]
     print(f"Job {job.sweep_job}: {' '.join(job.overrides)}")
     job.run()

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
+from mini_tabpfn.cli.stdout import protect_stdout
 from mini_tabpfn.errors import UserError
 
 COMMANDS = {
@@ -104,12 +105,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # the usual rate, and again at exit, would take 0.9 s.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        protect_stdout()
     try:
         dispatch(sys.argv[1:] if arguments is None else arguments)
     except UserError as error:
         return stop(f"error: {error}", 2)
     except FloatingPointError as error:
         return stop(f"error: {error}", 1)
+    except MemoryError:
+        return stop("error: out of memory; use a smaller table, model or batch", 1)
     except KeyboardInterrupt as interrupt:
         return stop(str(interrupt) or "interrupted", 130)
     return 0

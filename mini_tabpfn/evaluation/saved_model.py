@@ -8,6 +8,7 @@ from typing import Any
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.archive import FORMAT_VERSION, check_version
 from mini_tabpfn.estimators.storage import MODEL_FILE, load
+from mini_tabpfn.run_folders.folder import check_recorded_hash
 from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.reading import Labelled
 
@@ -91,4 +92,5 @@ def load_model(folder: str | Path) -> SavedModel:
         raise UserError(
             f"{folder} has no readable saved model ({error}); run `mtp compare` again"
         ) from None
+    check_recorded_hash(Path(folder, MODEL_FILE))
     return SavedModel(load(folder), *fields)

@@ -4,10 +4,10 @@ Nothing in this package imports torch, so the command line can use it at once.
 """
 
 import csv
+import errno
 import hashlib
 import itertools
 import json
-import os
 import shutil
 import signal
 import sys
@@ -17,23 +17,25 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders import provenance
-from mini_tabpfn.tables.writing import escape_formula
+from mini_tabpfn.tables.writing import copy_file, escape_formula, replacing
 
 FORMAT_VERSION = 1
 # Every manifest has these keys. They stay null unless the command knows a value.
 KEYS_SET_LATER = ("prior_version", "threads", "checkpoint", "parent_run", "sweep_id")
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class RunFolder:
     """The folder that a running command writes to.
 
     Use it in a `with` block, which records the final status. A `UserError` removes the folder
-    instead, unless it holds training that can be resumed. A command can therefore check its input
-    at any point, and a mistake leaves nothing behind.
+    instead, unless it holds training that can be resumed, or results. A command can therefore
+    check its input at any point, and a mistake leaves nothing behind. A full disk is no mistake
+    in the input: the folder stays, with the status `failed`.
 
     Parameters
     ----------
@@ -54,6 +56,8 @@ class RunFolder:
         The content of metrics.csv.
     started : float
         When the command started, on the monotonic clock.
+    has_results : bool
+        A command sets this once the folder holds work that a later error must not remove.
     """
 
     def __init__(
@@ -65,6 +69,16 @@ class RunFolder:
         self.rows: list[dict[str, Any]] = []
         self.columns: dict[str, None] = {}
         self.manifest: dict[str, Any] = {}
+        self.has_results = False
+        try:
+            self._start(command, now, settings, overrides)
+        except OSError as error:
+            shutil.rmtree(self.path)
+            raise _no_folder(runs_dir, error) from error
+
+    def _start(
+        self, command: str, now: datetime, settings: Mapping[str, Any], overrides: Sequence[str]
+    ) -> None:
         (self.path / "metrics.csv").touch()
         self.record(
             format_version=FORMAT_VERSION,
@@ -88,9 +102,8 @@ class RunFolder:
         self.manifest["deterministic"] = self.manifest["device"] == "cpu"
         self.manifest["wall_clock_seconds"] = round(time.monotonic() - self.started, 3)
         self.manifest["peak_memory_mb"] = provenance.peak_memory_mb()
-        draft = self.path / "manifest.json.part"
-        draft.write_text(json.dumps(self.manifest, indent=2) + "\n")
-        draft.replace(self.path / "manifest.json")
+        with replacing(self.path / "manifest.json") as draft:
+            draft.write_text(json.dumps(self.manifest, indent=2) + "\n")
 
     def log(self, *rows: Mapping[str, Any]) -> None:
         """Add rows to metrics.csv. A row may leave columns out, or bring new ones."""
@@ -109,7 +122,7 @@ class RunFolder:
         """Keep a checkpoint that the command uses, record its hash, and return the copy's path."""
         copy = self.path / "checkpoints" / name
         copy.parent.mkdir(exist_ok=True)
-        link_or_copy(checkpoint, copy)
+        copy_file(checkpoint, copy)
         entry = {"file": f"checkpoints/{name}", "source": checkpoint, "sha256": sha256(copy)}
         self.record(checkpoint=entry, checkpoints=[*self.manifest.get("checkpoints", []), entry])
         return copy
@@ -120,17 +133,49 @@ class RunFolder:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         signal.signal(signal.SIGTERM, self.previous_sigterm_handler)
-        if isinstance(error, UserError) and not (self.path / "checkpoints/last.pt").exists():
+        resumable = (self.path / "checkpoints/last.pt").exists()
+        if error is not None and (cause := self._lack_of_space(error)):
+            self._fail_without_space(cause, error)
+        if isinstance(error, UserError) and not (resumable or self.has_results):
             shutil.rmtree(self.path)
             return
         if self.manifest["threads"] is None and (torch := sys.modules.get("torch")):
             self.manifest["threads"] = torch.get_num_threads()
-        if error is None:
-            self.record(status="finished")
-        elif isinstance(error, KeyboardInterrupt):
-            self.record(status="interrupted")
-        else:
-            self.record(status="failed", error=f"{type(error).__name__}: {error}")
+        try:
+            if error is None:
+                self.record(status="finished")
+            elif isinstance(error, KeyboardInterrupt):
+                self.record(status="interrupted")
+            else:
+                self.record(status="failed", error=f"{type(error).__name__}: {error}")
+        except OSError as late:
+            self._fail_without_space(str(late.strerror), late)
+
+    def _lack_of_space(self, error: BaseException) -> str | None:
+        """Return the system's words if a lack of space lies behind an error."""
+        link: BaseException | None = error
+        while link is not None:
+            if isinstance(link, OSError) and link.errno in NO_SPACE:
+                return link.strerror
+            link = link.__context__
+        # torch.save reports a failed write as a RuntimeError with no error number.
+        if isinstance(error, RuntimeError) and not shutil.disk_usage(self.path).free:
+            return "No space left on device"
+        return None
+
+    def _fail_without_space(self, cause: str, error: BaseException) -> NoReturn:
+        """Mark the run as failed, though the disk has no room for a draft of the manifest."""
+        failed = self.manifest | {"status": "failed", "error": cause}
+        # Without indents the text is shorter, so it fits into the blocks that the file has.
+        with suppress(OSError), (self.path / "manifest.json").open("r+") as file:
+            json.dump(failed, file)
+            file.truncate()
+        remedy = "free some space, or change runs_dir="
+        if (self.path / "checkpoints/last.pt").exists():
+            remedy += f", and go on with resume={self.path}"
+        if isinstance(error, UserError) and self.has_results:  # it says where those are
+            raise error
+        raise UserError(f"{cause}; what was finished is in {self.path}; {remedy}") from error
 
 
 @dataclass(frozen=True)
@@ -196,18 +241,25 @@ def _new_folder(runs_dir: Path, name: str) -> Path:
                 return path
             path = runs_dir / f"{name}-{next(numbers)}"
     except OSError as error:
-        raise UserError(
-            f"cannot make a run folder in {runs_dir} ({error.strerror}); give another runs_dir="
-        ) from error
+        raise _no_folder(runs_dir, error) from error
 
 
-def link_or_copy(source: Path, target: Path) -> None:
-    """Make `target` a hard link to `source` if the file system can, and else a copy."""
-    target.unlink(missing_ok=True)  # a copy into an old link would overwrite that link's source
-    try:
-        os.link(source.resolve(), target)
-    except OSError:  # another file system, or one without hard links
-        shutil.copyfile(source, target)
+def _no_folder(runs_dir: Path, error: OSError) -> UserError:
+    return UserError(
+        f"cannot make a run folder in {runs_dir} ({error.strerror}); give another runs_dir="
+    )
+
+
+def check_recorded_hash(file: Path) -> None:
+    """Refuse a file in a run's `checkpoints` folder that is not the one that the run kept there."""
+    manifest = Run.read(file.resolve().parent.parent).manifest
+    name = "/".join(file.resolve().parts[-2:])
+    for entry in filter(None, [manifest.get("checkpoint"), *manifest.get("checkpoints", [])]):
+        if entry.get("file") == name and file.is_file() and entry["sha256"] != sha256(file):
+            raise UserError(
+                f"{file} has changed since its run saved it, and no longer has the SHA-256 in "
+                f"manifest.json; restore it, or run `mtp {manifest['command']}` again"
+            )
 
 
 def jsonable(value: Any) -> Any:

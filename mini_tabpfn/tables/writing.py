@@ -1,9 +1,13 @@
-"""The rules for output files: their formats, and text that a spreadsheet must not run.
+"""The rules for output files: their formats, text that a spreadsheet must not run, and drafts.
 
 This file is free of pandas, so that `--help` stays quick. `files.write_table` applies the rules.
 """
 
+import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,3 +29,20 @@ def suffix_of(path: Path) -> str:
         if path.name.lower().endswith(suffix):
             return suffix
     raise UserError(f"cannot write {path}; give a name that ends in {', '.join(SUFFIXES)}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which becomes `path` only if the block succeeds."""
+    draft = path.with_name(f"{os.getpid()}.{path.stem}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Copy a file whole or not at all. Unlike a link, a copy survives changes to its source."""
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)

@@ -9,6 +9,7 @@ import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
+from zipfile import BadZipFile, ZipFile
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.paths import PACKAGE
+from mini_tabpfn.run_folders.folder import check_recorded_hash
+from mini_tabpfn.tables.writing import replacing
 
 BUNDLED = PACKAGE / "bundled" / "model.pt"
 
@@ -88,12 +91,10 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         """Write the checkpoint. If the process is killed meanwhile, an earlier file stays whole."""
-        draft = path.with_suffix(".part")
-        with draft.open("wb") as file:
+        with replacing(path) as draft, draft.open("wb") as file:
             torch.save({"format_version": FORMAT_VERSION, **vars(self)}, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
 
 
 def find_checkpoint(path: str | Path | None, name: str = "best.pt") -> Path:
@@ -130,11 +131,15 @@ def load_checkpoint(path: str | Path | None = None) -> Checkpoint:
     Raises
     ------
     UserError
-        If the file is missing, damaged, or of a newer format.
+        If the file is missing, damaged, changed since a run kept it, or of a newer format.
     """
     file = find_checkpoint(path)
     remedy = "give another run folder or checkpoint file"
+    check_recorded_hash(file)
     try:
+        with ZipFile(file) as archive:  # torch.load skips the CRCs, so it would miss a flipped bit
+            if member := archive.testzip():
+                raise BadZipFile(f"{member} fails its CRC")
         with warnings.catch_warnings(action="ignore"):
             stored = dict(torch.load(file, map_location="cpu", weights_only=True))
         version = int(stored["format_version"])

@@ -8,6 +8,7 @@ from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.training import memory
 
 
 @dataclass
@@ -70,12 +71,23 @@ class TrainConfig:
 
 @dataclass(kw_only=True)
 class Recipe:
-    """All that decides the weights of a run."""
+    """All that decides the weights of a run. One that cannot fit in memory raises `UserError`."""
 
     model: ModelConfig
     prior: PriorConfig
     seed: Seeds
     train: TrainConfig
+
+    def __post_init__(self) -> None:
+        tables = memory.table_bytes(self.prior)
+        needs = {
+            "model.width or model.layers": memory.weight_bytes(self.model),
+            "prior.context_rows": memory.activation_bytes(self.model, self.prior),
+            "train.batch_size": self.train.batch_size * tables,
+            "train.validation_tasks": self.train.validation_tasks * tables,
+            "train.monitor_tasks": self.train.monitor_tasks * tables,
+        }
+        memory.check_fits(needs)
 
 
 @dataclass(kw_only=True)
@@ -92,6 +104,7 @@ class Machine:
             raise UserError(f"threads is {self.threads}; choose 1 or more")
         if self.workers is not None and self.workers < 0:
             raise UserError(f"workers is {self.workers}; choose 0 or more")
+        memory.check_fits({"workers": (self.workers or 0) * memory.WORKER_BYTES})
 
 
 def available_cores() -> int:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from mini_tabpfn.data.scm.config import check_prior_version, earlier_prior_note
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, RunFolder, link_or_copy, sha256
+from mini_tabpfn.run_folders.folder import Run, RunFolder, sha256
+from mini_tabpfn.tables.writing import copy_file
 from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from mini_tabpfn.training.config import Recipe, TrainConfig
 from mini_tabpfn.training.trainer import Trainer
@@ -81,4 +82,4 @@ def inherit(run: Path, folder: RunFolder, trainer: Trainer, checkpoint: Checkpoi
         best, progress.best_loss = last, math.inf
     elif outdated:  # its stored loss is of other tasks, so no new loss can be compared with it
         trainer.rescore_best(load_checkpoint(best))
-    link_or_copy(best, folder.path / "checkpoints/best.pt")
+    copy_file(best, folder.path / "checkpoints/best.pt")

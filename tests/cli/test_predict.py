@@ -269,9 +269,13 @@ def test_no_input_is_overwritten_and_a_refusal_leaves_out_alone(mtp, words, tmp_
     command = words()
     (tmp_path / "link.csv").symlink_to(tmp_path / "test.csv")
     for name in ("train.csv", "link.csv"):
-        assert "overwrite an input" in mtp.refuses(*command, f"out={tmp_path / name}")
+        assert "overwrite an input" in mtp.refuses(
+            *command, f"out={tmp_path / name}", "overwrite=true"
+        )
     out = saved(tmp_path / "out.csv", "kept")
-    assert "'many'" in mtp.refuses(*words(test=NEW.assign(Rooms="many")), f"out={out}")
+    assert "'many'" in mtp.refuses(
+        *words(test=NEW.assign(Rooms="many")), f"out={out}", "overwrite=true"
+    )
     assert out.read_text() == "kept" and (tmp_path / "train.csv").read_text() == CLEAN
 
 

@@ -1,9 +1,8 @@
 """`mtp predict`: predict the rows of a file, from labelled rows or a model saved by `mtp compare`.
 
-Rows are read, predicted and written a chunk at a time. `out` is replaced only once all succeeded.
+Rows are read, predicted and written a chunk at a time. `out` is written only once all succeeded.
 """
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from mini_tabpfn.run_folders.folder import RunFolder, sha256
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import refusing_stray_text
-from mini_tabpfn.tables.writing import suffix_of
+from mini_tabpfn.tables.writing import copy_file, suffix_of
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
 
@@ -32,13 +31,17 @@ def run(config: Config, folder: RunFolder) -> None:
     predictor = Predictor(get_model(config, reader, folder, report), config.interval)
     written = folder.path / f"predictions{suffix_of(config.out) if config.out else '.csv'}"
     write_table(predict_chunks(config, reader, predictor, report), written)
+    folder.has_results = True
     if config.out:
-        draft = config.out.with_name(f"{config.out.name}.part")
         try:
-            config.out.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(written, draft).replace(config.out)
-        except OSError as error:
-            raise UserError(f"cannot write {config.out} ({error.strerror}); change out=") from error
+            (out,) = config.claim_outputs()  # once more, since a file may have appeared meanwhile
+            out.parent.mkdir(parents=True, exist_ok=True)
+            copy_file(written, out)
+        except (OSError, UserError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UserError(
+                f"cannot write {config.out} ({cause}); the predictions are in {written}"
+            ) from error
     folder.log(report.save(predictor, config.out or written))
     folder.record(inputs={str(file): sha256(file) for file in (config.train, config.test) if file})
 

@@ -1,5 +1,6 @@
 """The keys of `mtp predict`."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.writing import suffix_of
+
+MAX_ESTIMATORS = 10_000  # each keeps the training rows in memory
 
 
 @dataclass(kw_only=True)
@@ -18,6 +21,7 @@ class Config(CommandConfig):
     target=NAME       the column to predict
     test=FILE         rows to predict; by default those of train= whose target is empty
     out=FILE          .csv, .tsv, .csv.gz or .parquet; by default predictions.csv in the run folder
+    overwrite=true    let out= replace a file that exists
     run=FOLDER        a training run (default: the bundled model), or a compare run without train=
     kind=             classification or regression, if auto guesses wrong
     categorical=[a,b] columns whose numbers are codes
@@ -29,6 +33,7 @@ class Config(CommandConfig):
     test: Path | None = None
     target: str | None = None
     out: Path | None = None
+    overwrite: bool = False
     run: Path | None = None
     kind: str = "auto"
     interval: float = 0.9
@@ -57,11 +62,24 @@ class Config(CommandConfig):
             raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
         if self.seed < 0:
             raise UserError(f"seed is {self.seed}; give a number from 0 up")
+        if self.n_estimators is not None and not 1 <= self.n_estimators <= MAX_ESTIMATORS:
+            raise UserError(f"n_estimators is {self.n_estimators}; give 1 to {MAX_ESTIMATORS:,}")
         if self.out:
             suffix_of(self.out)
             for source in filter(None, (self.train, self.test)):
                 if source.exists() and self.out.exists() and self.out.samefile(source):
                     raise UserError(f"out={self.out} would overwrite an input; give another name")
+
+    def claim_outputs(self) -> list[Path]:
+        """Return `out`, refusing a file that exists and a place that cannot be written."""
+        if not self.out:
+            return []
+        folder = next(parent for parent in self.out.absolute().parents if os.path.lexists(parent))
+        if not (folder.is_dir() and os.access(folder, os.W_OK)) or self.out.is_dir():
+            raise UserError(f"cannot write {self.out}; give out= a file in a writable folder")
+        if os.path.lexists(self.out) and not self.overwrite:
+            raise UserError(f"{self.out} exists; give out= another name, or add overwrite=true")
+        return [self.out.resolve()]
 
     @property
     def uses_saved_model(self) -> bool:

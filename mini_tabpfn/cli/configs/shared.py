@@ -16,6 +16,13 @@ class CommandConfig:
 
     runs_dir: Path = Path("runs")
 
+    def claim_outputs(self) -> list[Path]:
+        """Return the files that the command writes outside its folder, if it may write them.
+
+        Unlike `__post_init__`, this is asked only of jobs that are about to run.
+        """
+        return []
+
 
 @dataclass(kw_only=True)
 class TasksConfig(CommandConfig):

@@ -25,6 +25,7 @@ class Config(Machine, Recipe, CommandConfig):
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Machine.__post_init__(self)
+        Recipe.__post_init__(self)
         if self.tensorboard and not find_spec("tensorboard"):
             raise UserError("tensorboard=true needs TensorBoard; run `pip install tensorboard`")
