@@ -23,10 +23,11 @@ TOTAL = re.compile(
 )
 STATISTIC = re.compile(r"(average|avg|mean|median|min|max|minimum|maximum|count|std|all)\W*")
 FOOTNOTE = re.compile(
-    r"(data )?(sources?|notes?|quelle|fuente|fonte|bron|exported|generated)\b[^:]{0,12}:"
+    r"(data )?(sources?|notes?|quelle|fuente|fonte|bron|exported|generated)\b([^:]{0,12}:| - )"
     r"|(数据|资料)?来源|注[:\uff1a]|#+ |\*+ ?[^\W\d]|©|```|\(\d+ rows?"
 )
 UNIT = re.compile(r"[-\u2013]|[(\[].*[)\]]")  # in a column of text
+DATE = re.compile(r"\d+[-/.]\w+[-/.]\d")
 AMOUNT = re.compile(r"[^\d-]{0,4}(-?)[^\d-]{0,2}(\d[\d.,\s']*(?:[eE][-+]?\d+)?)\D{0,4}")
 NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", UNCALCULATED.lower())
 
@@ -50,14 +51,15 @@ def count_footnotes(rows: Sequence[Row], width: int) -> int:
         set_apart = row.line > above[-1].line + 1
         marked, alone = bool(FOOTNOTE.match(word)), len(filled) == 1 < width
         is_text = isinstance(filled[0], str) and word not in NO_VALUE and not _is_number(word)
-        if not is_text or not (marked or alone or (len(row.cells) < width and set_apart)):
+        if not is_text or not (marked or alone or set_apart):
             break
-        out_of_place = len(row.cells) != width or _holds_numbers(above, place)
+        out_of_place = len(row.cells) < width or _holds_numbers(above, place)
         if marked:
-            is_note = alone or set_apart or out_of_place or word == "```"
+            is_note = alone or set_apart or out_of_place or len(row.cells) > width or word == "```"
         else:  # it may be a row of data in which only this cell is known
             is_new = all(filled[0] not in other.cells for other in above)
-            is_note = is_new and " " in word and (set_apart or out_of_place)
+            stands_out = out_of_place or (alone and set_apart and width > 2)
+            is_note = is_new and " " in word and stands_out
         if is_note:  # and so is all that follows it
             count = len(rows) - index
     return count
@@ -89,7 +91,7 @@ def find_totals(rows: Sequence[Row], is_first: bool, is_last: bool) -> list[int]
             elif index == len(rows) - 1 and len(data) >= EDGE_ROWS:
                 # With no known label, every number must be a sum, and that not by chance.
                 sums = _sums(row, rows, data)
-                is_total = sums and all(sums) and (len(sums) > 1 or _has_unusual_gap(row, nearby))
+                is_total = all(sums) and len(sums) >= (1 if _count_unusual_gaps(row, nearby) else 2)
             is_total = is_total or _has_odd_label(row, nearby, after_total=index - 1 in found)
         if is_total:
             found.append(index)
@@ -124,23 +126,25 @@ def _has_odd_label(row: Row, above: Sequence[Row], after_total: bool) -> bool:
     """Tell whether a row has a label such as "Average" that is out of place in the table."""
     for place, cell in enumerate(row.cells):
         word = _word(cell)
-        if TOTAL.search(word) or (STATISTIC.fullmatch(word) and cell == row.filled[0]):
+        is_total = TOTAL.fullmatch(word.removeprefix("grand ").rstrip(":. "))
+        if is_total or (STATISTIC.fullmatch(word) and cell == row.filled[0]):
             is_new = all(other.cells[place] != cell for other in above)
-            is_bare = len(word.split()) <= 2 and _has_unusual_gap(row, above)
+            # Max may be a person, and a single gap the target that is to be predicted.
+            is_bare = _count_unusual_gaps(row, above) >= (1 if is_total else 2)
             return is_new and (after_total or is_bare or _holds_numbers(above, place))
     return False
 
 
-def _has_unusual_gap(row: Row, above: Sequence[Row]) -> bool:
-    """Tell whether the row is empty in a column that all the rows above it fill."""
+def _count_unusual_gaps(row: Row, above: Sequence[Row]) -> int:
+    """Count the columns in which the row is empty, though all the rows above fill them."""
     gaps = [place for place, cell in enumerate(row.cells) if cell in ("", UNCALCULATED)]
-    return any(all(other.cells[place] != "" for other in above) for place in gaps)
+    return sum(all(other.cells[place] != "" for other in above) for place in gaps)
 
 
 def _holds_numbers(rows: Sequence[Row], place: int) -> bool:
     """Tell whether most of a column's values are numbers or dates."""
     words = [_word(row.cells[place]) for row in rows if place < len(row.cells)]
-    numeric = [word[0].isdigit() or _is_number(word) for word in words if word not in NO_VALUE]
+    numeric = [bool(DATE.match(w)) or _is_number(w) for w in words if w not in NO_VALUE]
     return sum(numeric) > 0.8 * len(numeric)
 
 

@@ -31,7 +31,7 @@ def sheet_rows(path: Path, sheet: str | None) -> Iterator[Row]:
         if name not in book.sheet_names:
             raise UserError(f"{path} has no sheet {name!r}; give read.sheet= one of {visible}")
         found = book.get_sheet_by_name(name, load_merged_cells=False)
-        grid = found.to_python(skip_empty_area=False, preserve_errors=True)
+        grid: Any = found.to_python(skip_empty_area=False, preserve_errors=True)
     rows = [Row(line, list(map(_cell, cells))) for line, cells in enumerate(grid, 1)]
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _mark_uncalculated(rows, _sheet_xml(path, name))

@@ -125,7 +125,7 @@ def test_settings_that_cannot_fit_in_memory_are_refused(mtp, word, monkeypatch):
 
 
 def test_too_many_estimators_are_refused(mtp, predict):
-    assert "1 to 10,000" in mtp.refuses(*predict, "n_estimators=100000000")
+    assert "1 to 1,000" in mtp.refuses(*predict, "n_estimators=100000000")
 
 
 def test_a_closed_ascii_pipe_does_not_stop_a_command(data, predict, tmp_path):

@@ -212,3 +212,14 @@ def test_parquet_keeps_mixed_columns_and_names_that_differ_in_case(read, tmp_pat
     assert list(pd.read_parquet(tmp_path / "a.parquet")) == ["y", "p_a", "p_A", "column_4", "price"]
     rows, _ = read(None, name="a.parquet")
     assert rows == [["1", "a", 0.25, 7, 1.5], ["n/a", "A", 0.75, None, 2.5]]
+
+
+@pytest.mark.parametrize("text", ["total waste", "Max", "Old Mill Road", "\nnew film"])
+def test_a_last_row_that_lacks_only_its_target_is_kept(read, text):
+    rows, notes = read("t,y\n" + "".join(f"{i} Main Street,{i}\n" for i in range(9)) + f"{text},\n")
+    assert (rows[-1], notes) == ([text.strip(), None], "")
+
+
+@pytest.mark.parametrize("footer", ["Source - ONS, 2024", "\nData from ONS, 2024"])
+def test_a_footnote_may_have_as_many_fields_as_the_header(read, footer):
+    assert read(f"x,y\n1,2\n5,3\n4,9\n{footer}\n")[0] == [["1", "2"], ["5", "3"], ["4", "9"]]

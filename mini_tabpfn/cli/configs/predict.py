@@ -10,7 +10,7 @@ from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.writing import suffix_of
 
-MAX_ESTIMATORS = 10_000  # each keeps the training rows in memory
+MAX_ESTIMATORS = 1_000  # the estimators' own limit, checked here before torch is loaded
 
 
 @dataclass(kw_only=True)
