@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import is_list_like
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags, check_consistent_length
@@ -15,14 +16,33 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import archive
-from mini_tabpfn.estimators.inputs import as_table, check_labels, check_targets, with_text_names
+from mini_tabpfn.estimators.inputs import (
+    are_text,
+    as_classes,
+    as_table,
+    check_labels,
+    check_targets,
+    with_text_names,
+)
 from mini_tabpfn.estimators.scaling import Scaler, TargetScaler
 from mini_tabpfn.tables.cells import Floats
-from mini_tabpfn.tables.schema import Column, Schema, Table
+from mini_tabpfn.tables.columns import Column
+from mini_tabpfn.tables.labels import merge_labels
+from mini_tabpfn.tables.measures import Measure
+from mini_tabpfn.tables.outcomes import Outcomes
+from mini_tabpfn.tables.schema import Schema, Table
+from mini_tabpfn.tables.text import TextEncoder
 
 CHUNK_ROWS = 8192  # encoded and predicted at a time, so that working memory stays flat
 # The classes of fitted attributes, by the names under which they are stored.
-PARTS = {"schema": Schema, "column": Column, "scaler": Scaler, "target_scaler": TargetScaler}
+PARTS = {
+    "schema": Schema,
+    "column": Column,
+    "measure": Measure,
+    "text_encoder": TextEncoder,
+    "scaler": Scaler,
+    "target_scaler": TargetScaler,
+}
 OLD_PICKLE = "this pickle is from version 0.1.0; open it with mini_tabpfn.upgrade_pickle(path)"
 
 
@@ -36,8 +56,19 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+    @property
+    def columns_(self) -> pd.DataFrame:
+        """How `fit` read each column, as a DataFrame with the columns' names as its index.
+
+        `kind` is number, date, duration, nominal, ordinal or text, or, where `used` is false,
+        constant (which includes empty) or identifier. `unit`, `low`, `high` and `levels` are those
+        of the training rows, and `features` names what the model receives.
+        """
+        check_is_fitted(self)
+        return self.schema_.describe()
 
     def _fit_encoded(self, x: Floats, y: np.ndarray) -> Self:
         """Learn from encoded rows, and from class indices or numbers."""
@@ -52,8 +83,10 @@ class TableEstimator(BaseEstimator):
         table = as_table(X)
         validate_data(self, with_text_names(table), y, skip_check_array=True)
         check_consistent_length(table, np.asarray(y))
-        self.schema_ = Schema.fit(table, self.categorical_features)
-        return self.schema_.encode(table)
+        classify = is_classifier(self)
+        outcomes = Outcomes(check_labels(y)[1] if classify else check_targets(y, True), classify)
+        self.schema_ = Schema.fit(table, self.categorical_features, outcomes)
+        return self.schema_.encode(table, outcomes)
 
     def _check_table(self, X: Any) -> Table:
         """Return new rows, still raw, once they are known to have the training columns."""
@@ -70,7 +103,7 @@ class TableEstimator(BaseEstimator):
         """Encode the rows a chunk at a time, and join what `function` gives for each chunk."""
         table, size = self._check_table(X), self._chunk_rows
         rows = getattr(table, "iloc", table)
-        chunks = (rows[start : start + size] for start in range(0, len(table), size))
+        chunks = (rows[start : start + size] for start in range(0, table.shape[0], size))
         return np.concatenate([function(self.schema_.encode(chunk)) for chunk in chunks])
 
     def save(self, path: str | Path) -> None:
@@ -127,8 +160,36 @@ class TableClassifier(ClassifierMixin, TableEstimator):
             The fitted classifier.
         """
         x = self._fit_schema(X, y)
-        self.classes_, labels = check_labels(y)
-        return self._fit_encoded(x, labels)
+        return self._fit_encoded(x, self._fit_classes(x, y))
+
+    def _fit_classes(self, x: Floats, y: Any) -> np.ndarray:
+        """Set `classes_`, with one spelling for each, and return the class index of each row."""
+        self.classes_, indices = check_labels(y)
+        if are_text(y):
+            merged = merge_labels(self.classes_[indices], lambda: x)
+            classes, indices = check_labels(merged)
+            self.classes_ = classes.astype(self.classes_.dtype)
+        return indices
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on labelled rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the training columns, in the training order.
+        y : array-like of shape (n_rows,)
+            Their labels. As in `fit`, case and spaces do not matter.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The share of the rows that are predicted rightly.
+        """
+        check_is_fitted(self)
+        return super().score(X, as_classes(y, self.classes_), sample_weight)
 
     def predict_proba(self, X: Any) -> Floats:
         """Predict the probability of each class.
@@ -172,7 +233,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
         X : DataFrame or array-like of shape (n_rows, n_columns)
             The training rows. They may hold text, dates and missing values.
         y : array-like of shape (n_rows,)
-            The targets, which must be finite numbers.
+            The targets, which must be finite numbers, or text such as "$1,200".
 
         Returns
         -------
@@ -180,6 +241,25 @@ class TableRegressor(RegressorMixin, TableEstimator):
             The fitted regressor.
         """
         return self._fit_encoded(self._fit_schema(X, y), check_targets(y))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination on labelled rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the training columns, in the training order.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            Their targets, in any form that `fit` takes.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            R^2 = 1 - (squared error) / (squared error of the mean of `y`).
+        """
+        return super().score(X, check_targets(y, multi_output=True), sample_weight)
 
     def predict(self, X: Any) -> Floats:
         """Predict the mean of the target.

@@ -6,6 +6,7 @@ mean or the class frequencies for a table with nothing to learn from.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -109,11 +110,11 @@ class _Classical(TableEstimator):
         """
         encoder = self.encoder_
         assert isinstance(encoder, DenseEncoder)
-        columns = [column for column in self.schema_.columns if column.kind != "unused"]
+        features = list(compress(self.schema_.features, self.schema_.used))
         levels = zip(encoder.level_columns, encoder.level_codes.astype(int), strict=True)
-        terms = [columns[j].name for j in encoder.numeric]
-        terms += [f"{columns[j].name} is empty" for j in encoder.has_missing]
-        terms += [f"{columns[j].name} = {columns[j].levels[code]}" for j, code in levels]
+        terms = [features[j].name for j in encoder.numeric]
+        terms += [f"{features[j].name} is empty" for j in encoder.has_missing]
+        terms += [f"{features[j].name} = {features[j].levels[code]}" for j, code in levels]
         scaler, n_numbers = encoder.scaler, len(encoder.numeric)
         weights = np.atleast_2d(self.model_.coef_).T.copy()
         offsets = -(scaler.median / scaler.mad + scaler.mean) / scaler.std

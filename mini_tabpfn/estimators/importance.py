@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn import inspection
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.inputs import as_classes
 
 
 def permutation_importance(
@@ -26,7 +28,8 @@ def permutation_importance(
     estimator : fitted estimator
         The model to explain, which has a `schema_`.
     X, y : array-like
-        Rows that `fit` has not seen, with the columns of the schema, and their targets.
+        Rows that `fit` has not seen, and their targets. The rows are a frame with the columns of
+        the schema, or the encoded array, in which all features of a column are shuffled together.
     loss : callable
         `loss(estimator, X, y)` gives a number, where lower is better.
     n_repeats : int
@@ -41,7 +44,17 @@ def permutation_importance(
     """
     if n_repeats < 1:
         raise UserError(f"n_repeats is {n_repeats}; give a number from 1 up")
+    schema = estimator.schema_
+    y = as_classes(y, estimator.classes_) if hasattr(estimator, "classes_") else y
+
+    def score(estimator: Any, shuffled: Any, y: Any) -> float:
+        if not isinstance(X, pd.DataFrame):
+            shuffled = np.take_along_axis(X, shuffled[:, schema.column_of], axis=0)
+        return -loss(estimator, shuffled, y)
+
+    # For an encoded array, scikit-learn shuffles the row from which each column's cell is taken.
+    cells = X if isinstance(X, pd.DataFrame) else np.indices((len(X), len(schema.names)))[0]
     result = inspection.permutation_importance(
-        estimator, X, y, scoring=lambda *args: -loss(*args), n_repeats=n_repeats, random_state=seed
+        estimator, cells, y, scoring=score, n_repeats=n_repeats, random_state=seed
     )
-    return pd.Series(result.importances_mean, estimator.schema_.names, name="importance")
+    return pd.Series(result.importances_mean, schema.names, name="importance")

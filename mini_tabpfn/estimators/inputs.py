@@ -5,17 +5,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import Floats
+from mini_tabpfn.tables.cells import DistinctValues, Floats
+from mini_tabpfn.tables.labels import match_labels
+from mini_tabpfn.tables.measures import read_amounts
 from mini_tabpfn.tables.schema import Table
 
 
 def as_table(X: Any) -> Table:
-    """Return a DataFrame as it is, and anything else as a two-dimensional array."""
+    """Return a DataFrame as it is, and anything else as a two-dimensional array, dense or CSR."""
+    if issparse(X):
+        return csr_array(check_array(X, "csr", dtype=None, ensure_all_finite=False))
     if hasattr(X, "to_pandas"):  # Polars and Arrow
         X = X.to_pandas()
     if isinstance(X, pd.DataFrame) and X.size:
@@ -60,12 +64,35 @@ def check_targets(y: Any, multi_output: bool = False) -> Floats:
     if not (multi_output and values.ndim == 2):
         values = column_or_1d(values, warn=True)
     _refuse_missing(pd.isna(values))
-    try:
+    if values.dtype.kind in "OU":
+        columns = values.reshape(len(values), -1).T
+        targets = np.column_stack(list(map(_parse_targets, columns))).reshape(values.shape)
+    else:
         targets = values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise UserError(f"y must hold numbers ({error}); use a classifier for labels") from None
     _refuse_missing(np.isinf(targets))
     return targets
+
+
+def _parse_targets(cells: np.ndarray) -> Floats:
+    """Read text such as "$1,200" or "12 kg" as the features are read."""
+    distinct = DistinctValues.of(cells).present()
+    numbers, _ = read_amounts("y", distinct)
+    if np.isnan(numbers).any():
+        word = distinct.words[np.isnan(numbers).argmax()]
+        raise UserError(f"y must hold numbers, but has {word!r}; use a classifier for labels")
+    _refuse_missing(np.isnan(targets := distinct.per_row(numbers)))
+    return targets
+
+
+def are_text(labels: Any) -> bool:
+    """Tell whether labels are text whose spelling may vary. That of a category is declared."""
+    declared = isinstance(getattr(labels, "dtype", None), pd.CategoricalDtype)
+    return not declared and pd.api.types.infer_dtype(np.ravel(labels)) == "string"
+
+
+def as_classes(y: Any, classes: np.ndarray) -> Any:
+    """Spell the labels of new rows as the `classes` of a fitted classifier are spelled."""
+    return match_labels(np.ravel(y), classes) if are_text(y) and are_text(classes) else y
 
 
 def _refuse_missing(bad: np.ndarray) -> None:

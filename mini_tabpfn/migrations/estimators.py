@@ -143,7 +143,7 @@ def _upgrade_pickled(old: State) -> State:
         # Columns that boosting added come last. Those that a wide table dropped were not stored.
         x[:, ensemble.columns] = ensemble.x_NP[:, : len(ensemble.columns)]
         for j in np.setdiff1d(range(len(columns)), ensemble.columns):
-            columns[j].update(kind="unused", levels=())
+            columns[j].update(kind="unused", levels=(), measure=None)
     y = ensemble.y_N if ensemble.n_classes else ensemble.y_N * ensemble.unit + ensemble.centre
     if not isinstance(seed := state["random_state"], int | np.integer):
         seed = 0
@@ -192,4 +192,19 @@ def _upgrade_part(value: Any) -> Any:
         return value
     public = {name: part for name, part in value.items() if not name.startswith("_")}
     attributes = {RENAMED.get(name, name): _upgrade_part(part) for name, part in public.items()}
+    if value["__kind__"] == "Column":
+        attributes |= _column_reading(attributes["kind"])
     return {"__kind__": PART_KINDS[value["__kind__"]], **attributes}
+
+
+def _column_reading(kind: str) -> State:
+    """Keep how 0.1.0 read cells: 45% was 45, 01 was the level 1, and a date was one feature."""
+    measure = {"__kind__": "measure", "kind": kind, "notation": "", "unit": "", "percent": 1.0}
+    return {
+        "identifier": False,
+        "measure": measure if kind in ("number", "date") else None,
+        "calendar": (),
+        "zone": "",
+        "text": None,
+        "by_value": True,
+    }

@@ -1,15 +1,17 @@
-"""What a single cell means: a missing value, a number, a date or text.
+"""What a single cell holds: a missing value, a number or text.
 
-The meaning comes from the value and never from the column's dtype. So 1, 1.0, True and "1.0" are
-the same value, and a column that happens to be empty in one batch of rows keeps its type. For
-speed, each distinct value of a column is parsed once. A "word" is the text of one such value.
+The meaning comes from the value and never from the column's dtype. So 1, 1.0 and True are the same
+value, and a column that happens to be empty in one batch of rows keeps its type. For speed, each
+distinct value of a column is parsed once. A "word" is the text of one such value.
 """
 
-import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeAlias
+from itertools import compress
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,50 +22,80 @@ RawColumn: TypeAlias = pd.Series | np.ndarray
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 TRUTH_VALUES = {"true": 1.0, "false": 0.0}
-# Dates with one meaning: the year comes first, or the month has a name.
-UNAMBIGUOUS_DATE = re.compile(
-    r"\d{4}(-\d\d$|[-/.]\d\d?[-/.]\d)|(\d\d?[- ][A-Za-z]{3,9}[- ]|[A-Za-z]{3,9} \d\d?,? )\d{4}"
-)
-EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
+# A column holds numbers (or dates) if this share of its distinct values do.
+MIN_READABLE_SHARE = 0.8
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    """A cell such as "1.200,5 kg", once the notation of its file has settled its value."""
+
+    value: float
+    unit: str
+    typed: str
+
+    def __str__(self) -> str:
+        return self.typed
 
 
 @dataclass(frozen=True)
 class DistinctValues:
     """A column, stored as its distinct values and one code per row.
 
-    For example, ["a", 1.0, None, " a"] has the words ["a", "1"] and the codes [0, 1, 2, 0].
+    For example, ["a", 1.0, None, "a"] has the words ["a", "1"] and the codes [0, 1, 2, 0].
 
     Attributes
     ----------
+    cells : list
+        The distinct values.
     words : list of str
-        The distinct values, each in its `canonical` spelling.
+        Their text: as it was typed, or for a true number in its `canonical` spelling. Two cells,
+        such as "a" and " a", may have the same word.
     codes : ndarray of shape (rows,)
         Each row's index into `words`, or `len(words)` where the cell is missing.
     """
 
+    cells: list[object]
     words: list[str]
     codes: NDArray[np.intp]
 
     @classmethod
-    def of(cls, column: RawColumn) -> "DistinctValues":
-        """Factorize a column, merging the values that have the same canonical spelling."""
+    def of(cls, column: RawColumn) -> Self:
+        """Factorize a column. Words such as "NA" are still among the result's values."""
         try:
             codes, values = pd.factorize(column)
         except TypeError:  # cells such as lists cannot be hashed
             codes, values = pd.factorize(pd.Series(column).map(str, na_action="ignore"))
-        words = [canonical(value) for value in values.tolist()]
-        distinct = list(dict.fromkeys(word for word in words if word))
-        code_of = {word: code for code, word in enumerate([*distinct, ""])}
-        # pandas gives missing cells the code -1, which picks the empty word appended here.
-        return cls(distinct, np.array([code_of[word] for word in [*words, ""]], np.intp)[codes])
+        cells = values.tolist()
+        words = [clean_text(c) if isinstance(c, str | Quantity) else canonical(c) for c in cells]
+        return cls(cells, words, np.where(codes < 0, len(cells), codes))
 
-    def per_row(self, values: Floats | list[float]) -> Floats:
+    def present(self, labels: Collection[str] = ()) -> Self:
+        """Treat the words that mean "missing" as missing, except those in `labels`."""
+        return self.only([w.lower() not in MISSING_WORDS or w in labels for w in self.words])
+
+    def only(self, keep: Sequence[bool]) -> Self:
+        """Treat each word that is not flagged as missing."""
+        if all(keep):
+            return self
+        cells, words = list(compress(self.cells, keep)), list(compress(self.words, keep))
+        kept = np.array([*keep, True])
+        return type(self)(cells, words, np.where(kept, kept.cumsum() - 1, len(words))[self.codes])
+
+    def per_row(self, values: Floats | Sequence[float]) -> Floats:
         """Expand one value per word to one value per row, with NaN for missing cells."""
         return np.append(np.asarray(values, dtype=np.float64), np.nan)[self.codes]
 
-    def counts(self) -> NDArray[np.intp]:
+    def objects_per_row(self, values: Sequence[object]) -> pd.Series:
+        """Expand one object per word to one per row, with None for missing cells."""
+        return pd.Series(np.fromiter([*values, None], object)[self.codes], dtype=object)
+
+    def counts(self) -> Counter[str]:
         """Count the rows that hold each word."""
-        return np.bincount(self.codes, minlength=len(self.words) + 1)[:-1]
+        counts: Counter[str] = Counter()
+        for word, count in zip(self.words, np.bincount(self.codes).tolist(), strict=False):
+            counts[word] += count
+        return counts
 
 
 def clean_text(value: object) -> str:
@@ -96,27 +128,6 @@ def as_numbers(words: list[str]) -> Floats:
     return np.array([as_number(word) for word in words], dtype=np.float64)
 
 
-def as_seconds(words: list[str]) -> Floats:
-    """Convert unambiguous dates to seconds since 1970, and all other words to NaN."""
-    dates = [word if UNAMBIGUOUS_DATE.match(word) else None for word in words]
-    if not any(dates):
-        return np.full(len(words), np.nan)
-    return seconds(pd.to_datetime(dates, format="mixed", errors="coerce", utc=True))
-
-
-def seconds(times: RawColumn | pd.Index) -> Floats:
-    """Convert durations to seconds, and datetimes (UTC by default) to seconds since 1970."""
-    if times.dtype.kind == "M":
-        times = pd.to_datetime(pd.Index(times), utc=True) - EPOCH
-    return np.asarray(pd.to_timedelta(pd.Index(times)).total_seconds(), dtype=np.float64)
-
-
-def native_numbers(column: RawColumn) -> Floats | None:
-    """Return the column as float64 if its dtype holds numbers or times, and otherwise None."""
-    if column.dtype.kind in "mM":
-        return seconds(column)
-    if column.dtype.kind not in "biuf":
-        return None
-    if isinstance(column.dtype, np.dtype):
-        return np.asarray(column, dtype=np.float64)
-    return pd.Series(column).to_numpy(dtype=np.float64, na_value=np.nan)
+def mostly_readable(numbers: Floats) -> bool:
+    """Tell whether enough distinct values were parsed (are not NaN) to trust the parse."""
+    return bool(np.mean(~np.isnan(numbers)) >= MIN_READABLE_SHARE)

@@ -1,8 +1,8 @@
-"""Parse numbers and dates as people type them: 1.234,5 or $1,200 or 31/01/2024.
+"""Decide how a column or a file writes numbers and dates: 1.234,5 or 1,234.5, and 31/01 or 01/31.
 
-A file's notation is its decimal mark and its order of day and month. It is inferred from the cells
-that have only one meaning, first in the same column and then in the whole file. For example,
-31/01/2024 shows that the day comes first, so 01/02/2024 is 1 February. If no cell decides the
+A notation is a decimal mark and an order of day and month. It is inferred from the cells that have
+only one meaning, first in the same column and then in the whole file. For example, 31/01/2024
+shows that the day comes first, so 01/02/2024 is 1 February. If nothing in a file decides the
 notation, an error asks the user for it: 1,234 and 01/02/2024 are never guessed.
 """
 
@@ -10,112 +10,159 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import MISSING_WORDS, UNAMBIGUOUS_DATE, as_numbers, clean_text
+from mini_tabpfn.tables.cells import (
+    MIN_READABLE_SHARE,
+    DistinctValues,
+    Quantity,
+    as_number,
+    as_numbers,
+)
+from mini_tabpfn.tables.levels import NA_SPELLINGS, are_padded_codes
 from mini_tabpfn.tables.options import ReadOptions
+from mini_tabpfn.tables.quantities import possible_numbers
+from mini_tabpfn.tables.times import possible_dates, unambiguous_date
 
-UNITS = re.compile(r"[$€£¥₹%\s'’]")  # noqa: RUF001 (the Swiss thousands mark)
-NUMBERS = {
-    ".": re.compile(r"[-+]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d+)(\.\d+)?([eE][-+]?\d+)?"),
-    ",": re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?([eE][-+]?\d+)?"),
-}
-DATE = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)( +\d\d?:\d\d.*)?")
 HINTS = {
     "decimal": "read.decimal=, if the comma is a decimal mark, or else read.decimal=.",
     "dates": "read.dates=day_first or read.dates=month_first",
 }
+POINT_CURRENCIES = ("USD", "GBP", "JPY", "INR")  # $1,200 is never a dollar and twenty cents
+# These two search a column's cells, joined by line breaks.
+DECIMAL_POINT = re.compile(r"\.(?!\d{3}\s)|\.(?<=\d{4}\.)|\.(?<=[-\s]0\.)")
+ZERO_PADDED = re.compile(r"\n *0\d")
 
-# Which key of ReadOptions decides a word, and what the word means under each value of that key.
-Meanings = tuple[str, dict[str, float | pd.Timestamp]]
+
+class Meaning(NamedTuple):
+    """What a word means under each value of the key of `ReadOptions` that decides it."""
+
+    key: str
+    values: dict[str, Any]
+    unit: str = ""
+
+    @property
+    def ambiguous(self) -> bool:
+        """Whether the notation makes a difference."""
+        return len(set(self.values.values())) > 1
 
 
-def possible_meanings(word: str) -> Meanings | None:
-    """Return what a word could mean, or None if it is neither a number nor a date.
+def meaning_of(cell: object, word: str) -> Meaning | None:
+    """Return what a cell could mean, or None if it needs no notation or is plain text.
 
-    For example, "1,234" gives ("decimal", {".": 1234.0, ",": 1.234}).
+    For example, "1,234" gives Meaning("decimal", {".": 1234.0, ",": 1.234}).
     """
-    if DATE.fullmatch(word) and (dates := _dates(word)):
-        return "dates", dict(dates)
-    bare = UNITS.sub("", word)
-    numbers = {
-        mark: float(bare.replace("." if mark == "," else ",", "").replace(",", "."))
-        for mark, pattern in NUMBERS.items()
-        if pattern.fullmatch(bare)
-    }
-    return ("decimal", dict(numbers)) if numbers else None
-
-
-def _dates(word: str) -> dict[str, pd.Timestamp]:
-    """Parse the word in both orders of day and month, and keep the dates that exist."""
-    first, second, year, time = re.findall(DATE, word)[0]
-    # Two-digit years follow POSIX: 69 is 1969, and 68 is 2068.
-    year = year if len(year) == 4 else f"{19 if int(year) > 68 else 20}{year}"
-    dates = {}
-    for order, day, month in [("day_first", first, second), ("month_first", second, first)]:
-        with suppress(ValueError):
-            dates[order] = pd.Timestamp(f"{year}-{month:0>2}-{day:0>2}{time}")
-    return dates
+    if isinstance(cell, Quantity):
+        return Meaning("decimal", dict.fromkeys(".,", cell.value), cell.unit)
+    if not isinstance(cell, str):
+        return None
+    if numbers := possible_numbers(word):
+        return Meaning("decimal", *numbers)
+    return Meaning("dates", dates) if (dates := possible_dates(word)) else None
 
 
 @dataclass(frozen=True)
 class TextColumn:
-    """A column of text: its distinct words, their possible meanings, and a code per row."""
+    """A column's distinct values, with the possible meanings of each."""
 
     name: str
-    codes: np.ndarray
-    words: list[object]
-    meanings: list[Meanings | None]  # all None unless the column mostly holds numbers or dates
+    distinct: DistinctValues
+    meanings: list[Meaning | None]
 
     @classmethod
-    def of(cls, name: str, column: pd.Series, options: ReadOptions) -> Self:
-        """Factorize a column. If over a fifth of its words are plain text, all stay text."""
-        codes, values = pd.factorize(mark_missing(column, options))
-        words = values.tolist()
-        meanings = [possible_meanings(word) if isinstance(word, str) else None for word in words]
-        pairs = zip(map(str, words), meanings, strict=True)
-        texts = [w for w, meaning in pairs if not meaning and not UNAMBIGUOUS_DATE.match(w)]
-        if np.isnan(as_numbers(texts)).sum() > len(words) / 5:
-            meanings = [None] * len(words)
-        return cls(name, codes, words, meanings)
+    def of(cls, name: str, distinct: DistinctValues) -> Self | None:
+        """Find the meanings, or return None as soon as over a fifth of the words are plain text."""
+        meanings, n_readable = [], len(distinct.words)
+        for cell, word in zip(distinct.cells, distinct.words, strict=True):
+            meanings.append(meaning := meaning_of(cell, word))
+            if not meaning and np.isnan(as_number(word)) and not unambiguous_date(word):
+                n_readable -= 1
+                if n_readable / len(distinct.words) < MIN_READABLE_SHARE:
+                    return None
+        return cls(name, distinct, meanings)
+
+    def votes(self, key: str) -> set[str]:
+        """Return the values of `decimal` or `dates` for which this column holds evidence."""
+        meanings = [meaning for meaning in self.meanings if meaning and meaning.key == key]
+        votes = {next(iter(meaning.values)) for meaning in meanings if len(meaning.values) == 1}
+        if votes or key == "dates":
+            return votes
+        if any(meaning.unit in POINT_CURRENCIES and meaning.ambiguous for meaning in meanings):
+            return {"."}
+        return {self._grouping[0]} if self._grouping[1] == "sure" else set()
+
+    @cached_property
+    def _grouping(self) -> tuple[str, str]:
+        """Return the decimal mark if the separator in 1.309 groups thousands, and how sure that is.
+
+        A program writes either three decimals always (828.000), or as few as it needs (1.25).
+        So whole numbers beside numbers that all have three digits after the mark point to grouping.
+        """
+        numbers = [meaning for meaning in self.meanings if meaning and meaning.key == "decimal"]
+        grouped = [meaning.values for meaning in numbers if meaning.ambiguous]
+        whole = {abs(m.values["."]) for m in numbers if not m.ambiguous and "." in m.values} - {0}
+        marks = {"." if abs(values["."]) > abs(values[","]) else "," for values in grouped}
+        n_hundreds = sum(number >= 100 for number in whole)
+        if len(marks) != 1 or max(whole, default=0) >= 1000 or not (n_hundreds or len(whole) > 2):
+            return "", "no"
+        (mark,) = marks
+        sure = n_hundreds > 1 or any(values[mark] % 10 == 0 for values in grouped)
+        return mark, "sure" if sure else "maybe"
 
     def parse(self, options: ReadOptions) -> pd.Series:
-        """Return the column's values in the given notation, refusing any that stay ambiguous."""
-        pairs = zip(self.words, self.meanings, strict=True)
-        values = [self._value(word, meaning, options) for word, meaning in pairs]
-        return pd.Series(np.array([*values, None], dtype=object)[self.codes]).infer_objects()
+        """Return the column's values in the given notation, refusing any that stay ambiguous.
 
-    def _value(self, word: object, meaning: Meanings | None, options: ReadOptions) -> object:
-        if meaning is None:
-            return word
-        key, values = meaning
-        if (choice := getattr(options, key)) is not None:
-            return values.get(choice, word)
-        if len(set(values.values())) == 1 or (key == "decimal" and "," not in str(word)):
-            return next(iter(values.values()))
-        raise UserError(f"{word!r} in column {self.name!r} has two meanings; add {HINTS[key]}")
+        If any cell has a unit, all numbers become a `Quantity`, so that the schema sees the units.
+        """
+        has_units = any(meaning and meaning.unit for meaning in self.meanings)
+        values = list(self.distinct.cells)
+        for i, (word, meaning) in enumerate(zip(self.distinct.words, self.meanings, strict=True)):
+            if meaning:
+                values[i] = value = self._value(word, meaning, getattr(options, meaning.key))
+                if has_units and meaning.key == "decimal":
+                    values[i] = Quantity(value, meaning.unit, word)
+        return self.distinct.objects_per_row(values).infer_objects()
+
+    def _value(self, word: str, meaning: Meaning, choice: str | None) -> Any:
+        where = f"{word!r} in column {self.name!r}"
+        if choice in meaning.values:
+            return meaning.values[choice]
+        if choice and meaning.key == "dates":
+            raise UserError(f"{where} is no date under read.dates={choice}; correct one of them")
+        point = meaning.key == "decimal" and "," not in word and self._grouping[1] == "no"
+        if point or not meaning.ambiguous:
+            return next(iter(meaning.values.values()))
+        raise UserError(f"{where} has two meanings; add {HINTS[meaning.key]}")
 
 
-def mark_missing(column: pd.Series, options: ReadOptions) -> pd.Series:
-    """Normalize the text of a column, and put None for each word that means "missing"."""
-    marks, key = (MISSING_WORDS, str.lower) if options.gaps is None else ({"", *options.gaps}, str)
-    try:
-        codes, values = pd.factorize(column)
-    except TypeError:  # Parquet has lists, which cannot be hashed
-        return mark_missing(column.map(str, na_action="ignore"), options)
-    words = [clean_text(value) if isinstance(value, str) else value for value in values.tolist()]
-    cells = [None if isinstance(word, str) and key(word) in marks else word for word in words]
-    return pd.Series(np.array([*cells, None], dtype=object)[codes], dtype=object)
+def _present(column: pd.Series, options: ReadOptions, keep_na: bool = False) -> DistinctValues:
+    """Factorize a column without its missing cells, and with its text cleaned."""
+    distinct = DistinctValues.of(column)
+    pairs = zip(distinct.cells, distinct.words, strict=True)
+    distinct = replace(distinct, cells=[w if isinstance(cell, str) else cell for cell, w in pairs])
+    if options.gaps is None:
+        return distinct.present(NA_SPELLINGS if keep_na else ())
+    return distinct.only([word not in ("", *options.gaps) for word in distinct.words])
+
+
+def mark_missing(column: pd.Series, options: ReadOptions, keep_na: bool = False) -> pd.Series:
+    """Clean the text of a column, and put None for each word that means "missing".
+
+    With `keep_na`, the word NA stays unless `read.gaps` lists it, since it may be a label.
+    """
+    distinct = _present(column, options, keep_na)
+    return distinct.objects_per_row(distinct.cells)
 
 
 def parse_cells(
     cells: pd.DataFrame, verbatim: Sequence[str], options: ReadOptions, earlier: ReadOptions
 ) -> tuple[pd.DataFrame, ReadOptions]:
-    """Convert cells to numbers, dates and text.
+    """Convert cells to numbers, quantities, dates and text.
 
     Parameters
     ----------
@@ -136,34 +183,57 @@ def parse_cells(
         `options` with the inferred notation filled in.
     """
     columns = dict(cells.reset_index(drop=True).items())
-    to_parse = [name for name in columns if name not in verbatim]
-    texts = {name: columns[name] for name in to_parse if columns[name].dtype.kind == "O"}
-    plain = {name: _plain_numbers(column, options) for name, column in texts.items()}
-    words = [TextColumn.of(name, texts[name], options) for name in texts if plain[name] is None]
-    notation = _notation(words, options, earlier)
-    if notation.decimal == ",":  # then 1.250 is no plain number
-        words = [TextColumn.of(name, column, options) for name, column in texts.items()]
-        notation = replace(notation, decimal=_notation(words, options, notation).decimal or ",")
-    columns |= plain | {c.name: c.parse(_notation([c], options, notation)) for c in words}
-    columns |= {name: mark_missing(columns[name], options) for name in verbatim}
-    return pd.DataFrame(columns, index=range(len(cells))), notation
+    parsed: dict[str, Any] = {}
+    unsettled, shows_point = [], False
+    for name, column in columns.items():
+        if name in verbatim:
+            continue
+        if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+            parsed[name] = column
+        elif plain := _plain_numbers(column, options):
+            parsed[name], has_point = plain
+            shows_point |= has_point
+        else:
+            unsettled.append(name)
+    texts = []
+    for name in unsettled:
+        text = TextColumn.of(name, _present(columns[name], options))
+        if text and not are_padded_codes(text.distinct):
+            texts.append(text)
+    notation = _notation(texts, options, replace(earlier, decimal=".") if shows_point else earlier)
+    parsed |= {text.name: text.parse(_notation([text], options, notation)) for text in texts}
+    values = {
+        name: parsed[name] if name in parsed else mark_missing(column, options, keep_na=True)
+        for name, column in columns.items()
+    }
+    return pd.DataFrame(values, index=range(len(cells))), notation
 
 
-def _plain_numbers(column: pd.Series, options: ReadOptions) -> np.ndarray | None:
-    """Convert a column of numbers in Python's own notation quickly, or return None."""
-    numbers_mean_missing = np.isfinite(as_numbers(options.gaps or [])).any()
-    if not numbers_mean_missing and "_" not in str(column.iloc[0]):
-        with suppress(ValueError, TypeError):
-            return column.to_numpy(dtype=object, na_value=np.nan).astype(np.float64)
+def _plain_numbers(column: pd.Series, options: ReadOptions) -> tuple[np.ndarray, bool] | None:
+    """Convert a column quickly if it holds only numbers that Python reads as they are meant.
+
+    Return the numbers and whether they have a decimal point, or None if a closer look is needed.
+    """
+    if np.isfinite(as_numbers(options.gaps or [])).any():  # some numbers mean "missing"
+        return None
+    cells = column.to_numpy(dtype=object, na_value=np.nan)
+    with suppress(ValueError, TypeError):
+        numbers = cells.astype(np.float64)
+        text = "\n".join(["", *(cell for cell in cells.tolist() if isinstance(cell, str)), ""])
+        if "_" in text or ZERO_PADDED.search(text):
+            return None
+        if "." not in text:
+            return numbers, False
+        if options.decimal != "," and DECIMAL_POINT.search(text):
+            return numbers, True
     return None
 
 
 def _notation(texts: list[TextColumn], options: ReadOptions, earlier: ReadOptions) -> ReadOptions:
-    """Fill in `decimal` and `dates` where all the unambiguous words agree on them."""
-    meanings = [meaning for text in texts for meaning in text.meanings if meaning]
+    """Fill in `decimal` and `dates` where all the evidence agrees on them."""
     inferred: dict[str, Any] = {}
     for key in HINTS:
-        votes = {next(iter(values)) for of, values in meanings if of == key and len(values) == 1}
+        votes = {vote for text in texts for vote in text.votes(key)}
         found = votes.pop() if len(votes) == 1 else None if votes else getattr(earlier, key)
         inferred[key] = getattr(options, key) or found
     return replace(options, **inferred)

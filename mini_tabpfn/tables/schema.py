@@ -1,8 +1,8 @@
 """The column schema, which is learned once from the training rows and then applied to any rows.
 
-It encodes a raw table as one float64 matrix, with NaN for missing values and integer codes for the
-levels of nominal columns. Scaling is left to the models. A schema is plain data, so it can be
-stored as JSON.
+It encodes a raw table as one float64 matrix of features, with NaN for missing values and integer
+codes for levels. A date or a text gives several features, and any other column one. Scaling is left
+to the models. A schema is plain data, so it can be stored as JSON.
 """
 
 import warnings
@@ -10,37 +10,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import (
-    DistinctValues,
-    Floats,
-    RawColumn,
-    as_numbers,
-    as_seconds,
-    native_numbers,
-)
+from mini_tabpfn.tables.cells import Floats, RawColumn
+from mini_tabpfn.tables.columns import Column, Feature, StrayTextWarning
+from mini_tabpfn.tables.cycles import with_shown_cycles
+from mini_tabpfn.tables.identifiers import is_numeric_identifier
+from mini_tabpfn.tables.measures import Measure
+from mini_tabpfn.tables.outcomes import Outcomes
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
+Table: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_array
 Flags = NDArray[np.bool_]
 
 # Limits on a training table, which is held in memory: 100 million float64 cells take 800 MB.
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2_000
 MAX_CELLS = 100_000_000
-# Text is an identifier if it has this many levels, and nearly as many levels as cells.
-MIN_IDENTIFIER_LEVELS, MIN_IDENTIFIER_SHARE = 10, 0.95
-# A column holds numbers (or dates) if this share of its distinct values do.
-MIN_READABLE_SHARE = 0.8
-
-
-class StrayTextWarning(UserWarning):
-    """A column of numbers or dates also holds text, which is treated as missing."""
 
 
 @contextmanager
@@ -60,106 +51,41 @@ def refusing_stray_text() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Column:
-    """What the training rows showed about one column.
-
-    Attributes
-    ----------
-    name : str
-        The column's name, or its position in an array.
-    kind : {"number", "date", "nominal", "unused"}
-        A column is unused if it is empty, constant or an identifier.
-    levels : tuple of str
-        The values of a nominal column, most frequent first. A value's code is its position here,
-        and every unseen value gets the code `len(levels)`.
-    low, high : float
-        The training range of a number, or of a date in seconds since 1970.
-    identifier : bool
-        Whether the column is unused because it names or numbers the rows.
-    """
-
-    name: str
-    kind: Literal["number", "date", "nominal", "unused"]
-    levels: tuple[str, ...] = ()
-    low: float = 0.0
-    high: float = 0.0
-    identifier: bool = False
-
-    @classmethod
-    def fit(cls, name: str, column: RawColumn, nominal: bool) -> "Column":
-        """Infer the kind and the range or levels. `nominal` marks numbers as codes."""
-        nominal = nominal or isinstance(column.dtype, pd.CategoricalDtype)
-        if not nominal and (numbers := native_numbers(column)) is not None:
-            return cls._of_numbers(name, "date" if column.dtype.kind == "M" else "number", numbers)
-        distinct = DistinctValues.of(column)
-        words, counts = distinct.words, distinct.counts()
-        if not nominal and words:
-            if mostly_readable(numbers := as_numbers(words)):
-                return cls._of_numbers(name, "number", distinct.per_row(numbers))
-            if mostly_readable(numbers := as_seconds(words)):
-                return cls._of_numbers(name, "date", distinct.per_row(numbers))
-        constant = not words or counts[0] == len(column)
-        if constant or is_identifier(len(words), counts.sum()):
-            return cls(name, "unused", identifier=not constant)
-        ranked = sorted(zip(-counts, words, strict=True))
-        return cls(name, "nominal", levels=tuple(word for _, word in ranked))
-
-    @classmethod
-    def _of_numbers(cls, name: str, kind: Literal["number", "date"], numbers: Floats) -> "Column":
-        finite = numbers[np.isfinite(numbers)]
-        if len(finite) == 0 or (numbers == finite[0]).all():
-            return cls(name, "unused")
-        return cls(name, kind, low=float(finite.min()), high=float(finite.max()))
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
-    def encode(self, column: RawColumn) -> Floats:
-        """Convert cells to numbers, seconds or level codes, with NaN for missing values."""
-        if self.kind == "unused":
-            return np.full(len(column), np.nan)
-        native_kind = "date" if column.dtype.kind == "M" else "number"
-        if self.kind == native_kind and (numbers := native_numbers(column)) is not None:
-            return numbers
-        distinct = DistinctValues.of(column)
-        if self.kind == "nominal":
-            unknown = len(self.levels)
-            return distinct.per_row([self._codes.get(word, unknown) for word in distinct.words])
-        numbers = as_seconds(distinct.words) if self.kind == "date" else as_numbers(distinct.words)
-        if (stray := np.isnan(numbers)).any():
-            word = distinct.words[stray.argmax()]
-            message = f"column {self.name!r} holds {self.kind}s, but also {word!r}"
-            warnings.warn(message, StrayTextWarning, stacklevel=2)
-        return distinct.per_row(numbers)
-
-
-@dataclass(frozen=True)
 class Schema:
     """The columns of a training table, in order."""
 
     columns: tuple[Column, ...]
 
     @classmethod
-    def fit(cls, table: Table, categorical: Iterable[str | int] | None = None) -> "Schema":
+    def fit(
+        cls,
+        table: Table,
+        categorical: Iterable[str | int] | None = None,
+        outcomes: Outcomes | None = None,
+    ) -> "Schema":
         """Learn the schema of a table.
 
         Parameters
         ----------
-        table : DataFrame or ndarray of shape (rows, columns)
+        table : DataFrame, ndarray or sparse array of shape (rows, columns)
             The training rows, without the target.
         categorical : iterable of str or int, optional
-            The names or positions of the columns whose numbers are codes.
+            The names or positions of the columns whose values are codes.
+        outcomes : Outcomes, optional
+            The target. Without it, levels that differ in case are always merged, a counter from 0
+            or 1 is always a row number, a date keeps all its cycles, and text has no scores.
 
         Returns
         -------
         Schema
         """
         check_size(*table.shape)
-        names = column_names(table)
+        names, raw = column_names(table), raw_columns(table)
         marked = positions(categorical, names)
-        columns = enumerate(zip(names, raw_columns(table), strict=True))
-        return cls(tuple(Column.fit(name, raw, j in marked) for j, (name, raw) in columns))
+        columns = [Column.fit(name, raw[j], j in marked, outcomes) for j, name in enumerate(names)]
+        with warnings.catch_warnings(action="ignore", category=StrayTextWarning):  # `encode` warns
+            columns = _without_numeric_identifiers(columns, raw, outcomes)
+            return cls(tuple(with_shown_cycles(columns, raw, outcomes) if outcomes else columns))
 
     @property
     def names(self) -> list[str]:
@@ -177,52 +103,78 @@ class Schema:
         return [column.name for column in self.columns if column.kind == "date"]
 
     @property
+    def features(self) -> list[Feature]:
+        """The features of all columns, in the order in which `encode` gives them."""
+        return [feature for column in self.columns for feature in column.features]
+
+    @cached_property
+    def _widths(self) -> list[int]:
+        return [len(column.features) for column in self.columns]
+
+    @property
     def column_of(self) -> NDArray[np.intp]:
         """For each feature, the position of the column that it comes from."""
-        return np.arange(len(self.columns))
+        return np.repeat(np.arange(len(self.columns)), self._widths)
 
     @property
     def nominal(self) -> Flags:
-        """One flag per column, true where it holds level codes."""
-        return np.array([column.kind == "nominal" for column in self.columns])
+        """One flag per feature, true where it holds level codes."""
+        return np.array([bool(feature.levels) for feature in self.features])
 
     @property
     def used(self) -> Flags:
-        """One flag per column, false where `encode` gives only NaN. Models should drop those."""
-        return np.array([column.kind != "unused" for column in self.columns])
+        """One flag per feature, false where `encode` gives only NaN. Models should drop those."""
+        return np.repeat([column.kind != "unused" for column in self.columns], self._widths)
+
+    @property
+    def _first_features(self) -> NDArray[np.intp]:
+        return np.cumsum(self._widths) - self._widths
 
     def names_where(self, flags: Flags) -> list[str]:
-        """Return the names of the flagged columns, as in `schema.names_where(schema.used)`."""
-        return [name for name, flag in zip(self.names, flags, strict=True) if flag]
+        """Name the columns whose first feature is flagged, as in `names_where(schema.used)`."""
+        return [self.columns[j].name for j in np.flatnonzero(flags[self._first_features])]
 
-    def encode(self, table: Table) -> Floats:
-        """Convert a raw table to a float64 matrix of shape (rows, columns).
+    def encode(self, table: Table, outcomes: Outcomes | None = None) -> Floats:
+        """Convert a raw table to a float64 matrix of shape (rows, features).
 
         A frame that has all the training names is matched by name, and any other table by position.
+        For the training rows, give the `outcomes` that `fit` had, so that no feature of a row
+        holds that row's own target.
         """
         columns, names = raw_columns(table), column_names(table)
         if names != self.names and set(self.names) <= set(names):
             columns = [columns[names.index(name)] for name in self.names]
-        x = np.empty((len(table), len(self.columns)))
-        for j, (column, raw) in enumerate(zip(self.columns, columns, strict=True)):
-            x[:, j] = column.encode(raw)
+        x, start = np.empty((table.shape[0], sum(self._widths))), 0
+        for column, raw, width in zip(self.columns, columns, self._widths, strict=True):
+            x[:, start : start + width] = column.encode(raw, outcomes)
+            start += width
         return x
 
     def outside(self, x: Floats) -> Flags:
-        """Flag the encoded cells that lie beyond the training range or hold an unseen level."""
+        """Flag the cells, [rows, columns], beyond the training range or with an unseen level."""
         low = np.array([column.low for column in self.columns])
         high = np.array([len(c.levels) - 1 if c.levels else c.high for c in self.columns])
-        return (x < low) | (x > high)
+        values, is_text = x[:, self._first_features], [c.kind == "text" for c in self.columns]
+        return ((values < low) | (values > high)) & ~np.array(is_text)
+
+    def describe(self) -> pd.DataFrame:
+        """Return a table of how each column is read. `TableEstimator.columns_` lists its fields."""
+        rows = [column.describe() for column in self.columns]
+        return pd.DataFrame(rows, pd.Index(self.names, name="column"))
 
 
-def is_identifier(n_levels: int, n_cells: int) -> bool:
-    """Tell whether nearly every cell of a text column is distinct, as names and IDs are."""
-    return n_levels >= max(MIN_IDENTIFIER_LEVELS, MIN_IDENTIFIER_SHARE * n_cells)
-
-
-def mostly_readable(numbers: Floats) -> bool:
-    """Tell whether enough distinct values were parsed (are not NaN) to trust the parse."""
-    return bool(np.mean(~np.isnan(numbers)) >= MIN_READABLE_SHARE)
+def _without_numeric_identifiers(
+    columns: list[Column], raw: list[RawColumn], outcomes: Outcomes | None
+) -> list[Column]:
+    """Mark row numbers and IDs as unused. Only the whole table can tell them from features."""
+    values = {j: column.values(raw[j]) for j, column in enumerate(columns) if column.measure}
+    result, n_used = list(columns), sum(column.kind != "unused" for column in columns)
+    for j, numbers in values.items():
+        others = (other for i, other in values.items() if i != j) if n_used > 1 else None
+        plain = columns[j].measure == Measure("number")  # an ID has no unit and no separator
+        if plain and is_numeric_identifier(columns[j].name, numbers, others, outcomes):
+            result[j], n_used = Column(columns[j].name, "unused", identifier=True), n_used - 1
+    return result
 
 
 def check_size(n_rows: int, n_columns: int) -> None:
@@ -240,12 +192,17 @@ def column_names(table: Table) -> list[str]:
     return [str(label) for label in labels]
 
 
+def dense(table: Table) -> pd.DataFrame | np.ndarray:
+    """Fill in the zeros of a sparse table, and return any other as it is."""
+    return table.toarray() if isinstance(table, sparse.csr_array) else table
+
+
 def raw_columns(table: Table) -> list[RawColumn]:
     """Split a table into its columns."""
     # Making a Series of each column takes longer than encoding a few rows does.
     if isinstance(table, pd.DataFrame) and set(table.dtypes.tolist()) != {np.dtype(float)}:
         return [column for _, column in table.items()]
-    return list(np.asarray(table).T)
+    return list(np.asarray(dense(table)).T)
 
 
 def positions(wanted: Iterable[str | int] | None, names: Sequence[str]) -> set[int]:

@@ -18,10 +18,11 @@ from torch import Tensor
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.base import PARTS, TableClassifier, TableEstimator, TableRegressor
-from mini_tabpfn.estimators.inputs import as_table, check_labels, check_targets, resolve_seed
+from mini_tabpfn.estimators.inputs import as_table, check_targets, resolve_seed
 from mini_tabpfn.estimators.scaling import TAILS, TargetScaler
 from mini_tabpfn.tables.cells import Floats
-from mini_tabpfn.tables.schema import Schema, Table, column_names, positions
+from mini_tabpfn.tables.columns import Column
+from mini_tabpfn.tables.schema import Schema, Table, column_names, dense, positions
 from mini_tabpfn.tabnet.config import TabNetConfig, check_number
 from mini_tabpfn.tabnet.explanation import Explanation, read_masks
 from mini_tabpfn.tabnet.fitting import History, TabNetTrainer
@@ -94,7 +95,7 @@ class _TabNet(TableEstimator, TabNetConfig):
         if self.tails not in TAILS:
             raise UserError(f"tails is {self.tails!r}; choose from {', '.join(TAILS)}")
         if X_unlabelled is not None:
-            x, unlabelled = self._refit_schema(as_table(X), self._check_table(X_unlabelled))
+            x, unlabelled = self._refit_schema(as_table(X), x, self._check_table(X_unlabelled))
         x, y, weights = x[weights > 0], y[weights > 0], weights[weights > 0]
         first, row = distinct_rows(np.column_stack([x, y]))
         x, y, weights = x[first], y[first], np.bincount(row, weights).astype(float)
@@ -105,7 +106,7 @@ class _TabNet(TableEstimator, TabNetConfig):
             seen, self.schema_, self.feature_groups, self.tails, self.max_categories
         )
         self.network_: TabNet | None = None
-        self.history_, self.feature_importances_ = History(), np.zeros(x.shape[1])
+        self.history_, self.feature_importances_ = History(), np.zeros(self.n_features_in_)
         if (y == y[0]).all() or not self.inputs_.membership.any():
             return self  # nothing to learn: predictions are the class frequencies, or the mean
 
@@ -129,15 +130,27 @@ class _TabNet(TableEstimator, TabNetConfig):
         self.feature_importances_ = np.average(importances, 0, weights[sample])
         return self
 
-    def _refit_schema(self, labelled: Table, unlabelled: Table) -> list[Floats]:
-        """Fit the schema to both tables, so that it knows the levels of unlabelled rows too."""
-        names = column_names(labelled)
-        frames = [pd.DataFrame(table).set_axis(names, axis=1) for table in (labelled, unlabelled)]
+    def _refit_schema(self, labelled: Table, x: Floats, unlabelled: Table) -> list[Floats]:
+        """Add to the schema the levels and columns that only the unlabelled rows show.
+
+        Return both tables encoded. What the target decided, such as a text's scores, stays.
+        """
+        old, names = self.schema_, column_names(labelled)
+        frames = [pd.DataFrame(dense(t)).set_axis(names, axis=1) for t in (labelled, unlabelled)]
+        both, columns = pd.concat(frames), list(old.columns)
         marked = positions(self.categorical_features, names)
-        nominal = marked | set(np.flatnonzero(self.schema_.nominal).tolist())
-        both = pd.concat(frames)
-        self.schema_ = Schema.fit(both, nominal)
-        return np.split(self.schema_.encode(both), [len(labelled)])
+        for j, column in enumerate(old.columns):
+            if column.kind == "nominal":
+                columns[j] = column.with_levels_of(frames[1].iloc[:, j])
+            elif column.kind == "unused" and not column.identifier:
+                columns[j] = Column.fit(column.name, both.iloc[:, j], j in marked)
+        self.schema_ = new = Schema(tuple(columns))
+        encoded, texts = (
+            new.encode(both),
+            [j for j, column in enumerate(old.columns) if column.text],
+        )
+        encoded[: len(x), np.isin(new.column_of, texts)] = x[:, np.isin(old.column_of, texts)]
+        return np.split(encoded, [len(x)])
 
     def _budget(self, n_rows: int) -> tuple[int, int]:
         """Return the batch size and the number of updates, as epochs would starve a small table."""
@@ -166,10 +179,11 @@ class _TabNet(TableEstimator, TabNetConfig):
 
     def _explain(self, x: Floats) -> Explanation:
         if self.network_ is None:
-            masks, none = np.zeros((len(x), 0, x.shape[1])), np.zeros(0)
+            masks, none = np.zeros((len(x), 0, self.n_features_in_)), np.zeros(0)
             return Explanation(self.schema_.names, masks, masks.sum(1), none, 0.0, 0)
         passes = (steps for _, steps in self._passes(x))
-        return read_masks(passes, self.inputs_.membership, self.schema_.names)
+        of_column = self.schema_.column_of[:, None] == np.arange(self.n_features_in_)
+        return read_masks(passes, self.inputs_.membership @ of_column, self.schema_.names)
 
 
 def _with_shared_parameters(cls: Any) -> Any:
@@ -225,7 +239,7 @@ class TabNetClassifier(TableClassifier, _TabNet):
             The fitted classifier.
         """
         x = self._fit_schema(X, y)
-        self.classes_, labels = check_labels(y)
+        labels = self._fit_classes(x, y)
         weights = _check_weights(sample_weight, len(x))
         weights = weights * self._class_weights(np.bincount(labels, weights))[labels]
         self.class_prior_ = np.bincount(labels, _check_weights(weights, len(x))) / weights.sum()

@@ -1,7 +1,8 @@
 """From the schema's matrix to TabNet's inputs, and from its masks back to the table's columns.
 
-A column may give several inputs: a number and its missing flag, or an embedding. They form one
-group, which gets one mask value. Users may join columns into larger groups.
+A column may give several inputs: a number and its missing flag, an embedding, or the features of a
+date or a text. They form one group, which gets one mask value.
+Users may join columns into larger groups.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,7 @@ HASH_MULTIPLIER, HASH_PRIME = 48271, 2**31 - 1  # those of the Park-Miller gener
 class TabNetInputs:
     """The preprocessing that is fitted to the encoded training rows `x`.
 
-    `membership` is a [groups, columns] matrix that flags the columns of each group.
+    `membership` is a [groups, features] matrix that flags the features of each group.
     """
 
     def __init__(
@@ -42,18 +43,20 @@ class TabNetInputs:
         self.scaler = Scaler(x[:, self.numeric], tails)
 
         self.embedding_rows, self.n_codes = [], 0  # for each nominal column and code
+        features = schema.features
         for j in self.nominal:
-            rows = _embedding_rows(x[:, j], len(schema.columns[j].levels), max_categories)
+            rows = _embedding_rows(x[:, j], len(features[j].levels), max_categories)
             self.embedding_rows.append(self.n_codes + rows)
             self.n_codes += int(rows.max()) + 1
 
-        first_of_group = np.arange(x.shape[1])
+        first_of_group = np.arange(len(schema.columns))
         grouped = [sorted(positions(group, schema.names)) for group in feature_groups or []]
         if sum(map(len, grouped)) > len(set().union(*grouped)):
             raise UserError("a column is in two feature_groups; leave it in one")
         for group in filter(None, grouped):
             first_of_group[group] = group[0]
-        self.membership = (np.unique(first_of_group[varies])[:, None] == first_of_group) & varies
+        group_of = first_of_group[schema.column_of]
+        self.membership = (np.unique(group_of[varies])[:, None] == group_of) & varies
 
     def layout(self, n_outputs: int) -> Layout:
         """Describe the inputs to a new network."""

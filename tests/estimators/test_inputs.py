@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import mini_tabpfn
@@ -142,6 +143,59 @@ def test_timestamps_tiny_scales_and_dates_act_like_the_plain_column(model, table
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(steps, unit="D")
     for column in (1.7e9 + steps, steps * 1e-12, dates, dates.dt.date, dates.dt.strftime("%F")):
         assert_same(answers(model, table.assign(steps=column), y), plain, atol=5e-3)
+
+
+def test_a_date_alone_forecasts_weekly_and_yearly_effects():
+    days, t = (
+        pd.DataFrame({"date": pd.date_range("2021-01-01", periods=400, freq="2D")}),
+        np.arange(400),
+    )
+    y = 0.1 * t + 20 * np.sin(4 * np.pi * t / 365.25) + 30 * (days["date"].dt.day_of_week >= 5)
+    noisy = y + np.random.default_rng(0).normal(0, 3, 400)
+    model = new("MiniTabPFN", "Regressor", n_estimators=1).fit(days[:370], noisy[:370])
+    assert np.abs(model.predict(days[370:]) - y[370:]).mean() < 3
+
+
+def test_dates_and_text_are_explained_by_column_and_survive_saving(family, table, tmp_path):
+    rng = np.random.default_rng(1)
+    words = [" ".join(rng.choice(["box", "came", "late", "the", "shop"], 6)) for _ in range(140)]
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(table["steps"], unit="D")
+    x = pd.DataFrame({"date": dates, "note": table["colour"] + " " + words, "id": range(140)})
+    y = table["colour"] == "red"
+    extra = {"X_unlabelled": x[TEST]} if family == "TabNet" else {}
+    model = new(family, "Classifier").fit(x[TRAIN], y[TRAIN], **extra)
+    assert model.columns_["kind"].to_dict() == {"date": "date", "note": "text", "id": "identifier"}
+    if family == "TabNet":
+        assert model.explain(x[TEST]).importances.shape == (20, 3)
+        assert model.feature_importances_[:2].sum() == pytest.approx(1)
+    else:
+        assert model.score(x[TEST], y[TEST]) == 1
+        importances = model.permutation_importance(x[TEST], y[TEST], n_repeats=1)
+        assert importances.idxmax() == "note" and importances["id"] == 0
+    model.save(tmp_path / "model.skops")
+    loaded = mini_tabpfn.load(tmp_path / "model.skops")
+    np.testing.assert_array_equal(outputs(loaded, x[TEST]), outputs(model, x[TEST]))
+
+
+def test_money_is_a_number_as_a_feature_and_as_a_target(family, table):
+    model, y = new(family, "Regressor"), (1000 * amounts(table)).round()
+    typed, typed_y = table.assign(steps=table["steps"].map("${:,}".format)), [f"${v:,}" for v in y]
+    assert_same(answers(model, typed, typed_y), answers(model, table, y))
+    assert model.fit(typed, typed_y).score(typed, typed_y) == model.score(table, y)
+
+
+def test_labels_that_differ_in_case_are_one_class(family, table):
+    clean = np.where(table["a"] > 0, "Yes", "no")
+    typed = [label.upper() + " " if row % 3 == 0 else label for row, label in enumerate(clean)]
+    model = new(family, "Classifier").fit(table, typed)
+    assert model.classes_.tolist() == ["Yes", "no"]
+    assert model.score(table, typed) == model.score(table, clean)
+
+
+def test_a_sparse_matrix_is_its_dense_table(model, table, y):
+    x = table[["a", "steps"]].to_numpy().clip(min=0)
+    model.fit(sparse.coo_matrix(x[TRAIN]), y[TRAIN])
+    assert_same(outputs(model, sparse.csc_array(x[TEST])), answers(model, x, y))
 
 
 def test_thousands_of_duplicate_rows_are_solved(family):

@@ -82,7 +82,8 @@ def test_the_stored_attributes_are_those_of_format_2():
         )
     assert found == {
         "schema": "columns",
-        "column": "high identifier kind levels low name",
+        "column": "by_value calendar high identifier kind levels low measure name text zone",
+        "measure": "kind notation percent unit",
         "mini_tabpfn": "n_estimators_ network seed_ x_train_ y_train_",
         "classical": "encoder_ model_ target_scaler_",
         "tabnet": "feature_importances_ history_ inputs_ network_ target_scaler_",

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.schema import Column, Schema
+from mini_tabpfn.tables.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::mini_tabpfn.tables.schema.StrayTextWarning")
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -42,7 +42,7 @@ def test_the_schema_ignores_row_order_survives_json_and_covers_its_own_rows(tabl
     schema = Schema.fit(table)
     assert Schema.fit(table[::-1]) == schema
     stored = json.loads(json.dumps(asdict(schema), allow_nan=False))["columns"]
-    assert tuple(Column(**c | {"levels": tuple(c["levels"])}) for c in stored) == schema.columns
+    assert [tuple(column["levels"]) for column in stored] == [c.levels for c in schema.columns]
     x = schema.encode(table)
     assert not (schema.outside(x) & np.isfinite(x)).any()
 
