@@ -12,12 +12,14 @@ from mini_tabpfn.evaluation.selection.search import Trial
 from mini_tabpfn.evaluation.selection.splits import TableSplit
 from mini_tabpfn.reporting.markdown import Report
 from mini_tabpfn.reporting.plots import GREY, heat_map
+from mini_tabpfn.reporting.predict import join_names, training_range
 from mini_tabpfn.reporting.text import as_text, say, shorten
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tabnet.explanation import Explanation
 
 TITLES = {"log_loss": "log loss", "accuracy": "accuracy", "r2": "R²"}
+UNUSED_TITLES = {"identifier": "not used: identifier", "constant": "not used: empty or constant"}
 FEW_ROWS = 30  # with fewer validation rows, the report warns that the choice is uncertain
 # Limits that keep the tables and plots legible.
 MAX_COLUMNS, MAX_CLASSES, MAX_TERMS = 20, 15, 40
@@ -45,8 +47,11 @@ class ComparisonReport:
         self.tell(f"{first.kind.capitalize()} of {self.target!r} (kind= changes that).")
         if unlabelled := sum(file.unlabelled for file in table.files):
             self.tell(f"Rows left out for an empty target: {unlabelled:,}.")
-        if unused := table.schema.names_where(~table.schema.used):
-            self.tell(f"Not used, as empty, constant or an identifier: {', '.join(unused)}.")
+        self.kinds = table.schema.describe()["kind"].replace(UNUSED_TITLES)
+        self.kinds[table.left_out] = "not used: likely leak"
+        groups = self.kinds.index.groupby(self.kinds).items()
+        lists = (f"{join_names(names.tolist())} ({kind})" for kind, names in groups)
+        self.tell(f"Columns: {'; '.join(lists)}.")
 
     def tell(self, sentence: str) -> None:
         """Add a sentence to the report, and print it too."""
@@ -200,7 +205,10 @@ class ComparisonReport:
             _add_masks(self.report, tabnet.explain(outcome.split.validation.x.iloc[:MAX_POINTS]))
 
     def save(self) -> None:
-        """Write report.md, ending with how to use the saved model."""
+        """Write report.md, ending with how each column was read and how to use the saved model."""
+        ranges = [training_range(column) for column in self.table.schema.columns]
+        columns = pd.DataFrame({"read as": self.kinds, "range": ranges})
+        self.report.table(columns.reset_index(), "Columns")
         self.tell(f"Use the saved model: mtp predict run={self.folder.path} test=FILE")
         self.report.save()
 

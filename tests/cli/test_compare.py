@@ -111,13 +111,26 @@ def test_classes_are_stratified_copies_stay_together_and_a_leak_is_named(compare
 
 
 def test_files_may_spell_a_class_differently_and_an_unseen_one_is_named(mtp, tmp_path):
-    spellings = [["1", "TRUE"], ["1.0", "True"], ["1.0", "01"]]
+    spellings = [["2", "TRUE"], ["2.0", "True"], ["2.0", "02"]]
     for side, labels in zip(splits.SIDES, spellings, strict=True):
         pd.DataFrame({"x": [0, 9] * 5, "y": labels * 5}).to_csv(tmp_path / f"{side}.csv")
     files = [f"{side}={tmp_path / side}.csv" for side in splits.SIDES]
     result = mtp("compare", *files, "target=y", CHEAP)
     assert scores(result.folder).accuracy["linear"][["validation", "test"]].tolist() == [1, 0.5]
-    assert "no training row has, such as '01': 5." in result.out
+    assert "no training row has, such as '02': 5." in result.out
+
+
+def test_left_out_rows_and_the_reading_of_columns_are_reported(mtp, tmp_path):
+    frame = shop(40).round(2).assign(id=range(40), rent=[f"${n % 7 + 1},200.50" for n in range(40)])
+    frame.loc[3, "price"] = None
+    text = frame.to_csv(index=False) + "Source: the town hall\n"
+    (tmp_path / "t.csv").write_text(text)
+    result = mtp("compare", f"data={tmp_path / 't.csv'}", "target=price", CHEAP)
+    report = (result.folder / "report.md").read_text()
+    for shown in (result.out, report):
+        assert "empty target: 1" in shown and "line 42" in shown
+        assert "size, rent (number)" in shown and "id (not used: identifier)" in shown
+    assert "| rent | number | 1200 to 7200 |" in report
 
 
 def test_a_split_by_time_tests_on_the_latest_rows(compare):

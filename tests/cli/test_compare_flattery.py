@@ -81,7 +81,7 @@ def test_a_leak_is_left_out_of_the_saved_model_unless_it_is_kept(mtp, words):
 
 
 def test_it_stops_when_no_usable_column_is_left(mtp, words):
-    frame = visits().assign(site="a", row=[f"r{n}" for n in range(300)])
-    assert "no usable column" in mtp.refuses(*words(frame[["site", "row", "y"]]))
+    frame = visits().assign(site="a", id=range(300))
+    assert "no usable column" in mtp.refuses(*words(frame[["site", "id", "y"]]))
     assert "no column besides" in mtp.refuses(*words(frame[["visit", "y"]]), "ignore=visit")
     assert "split=random" in mtp.refuses(*words(frame[["patient", "y"]]))

@@ -8,6 +8,7 @@ so the rows count as copies without them only if chance does not explain their l
 import numpy as np
 import pandas as pd
 
+from mini_tabpfn.tables.outcomes import Outcomes
 from mini_tabpfn.tables.schema import Schema
 
 # Copies repeat this many times as often as rows do whose columns were shuffled one by one.
@@ -16,13 +17,22 @@ MIN_REPEATS_OVER_CHANCE = 2
 MAX_RELATIVE_DISAGREEMENT = 1 / 3
 
 
-def compared_cells(x: pd.DataFrame, y: pd.Series) -> pd.DataFrame:
-    """Return the numbers in which copies are equal: the encoded features, and the target."""
-    schema = Schema.fit(x)
-    features, targets = pd.DataFrame(schema.encode(x)), y.factorize()[0]
+def outcomes_of(y: pd.Series, classify: bool) -> Outcomes:
+    """Return the target as the estimators give it to their schema."""
+    return Outcomes(y.factorize(sort=True)[0] if classify else y.to_numpy(), classify)
+
+
+def compared_cells(x: pd.DataFrame, y: pd.Series, classify: bool) -> pd.DataFrame:
+    """Return the numbers in which copies are equal: one for each column, and the target's."""
+    columns = Schema.fit(x, outcomes=outcomes_of(y, classify)).columns
+    values = [
+        cells.factorize()[0] if column.kind == "text" else column.values(cells)
+        for column, (_, cells) in zip(columns, x.items(), strict=True)
+    ]
+    features, targets = pd.DataFrame(np.column_stack(values)), y.factorize()[0]
     first = np.unique(row_ids(features.assign(target=targets)), return_index=True)[1]
     could_hide = np.array([_could_be_an_id(column.iloc[first]) for _, column in x.items()])
-    rest = features.loc[:, ~could_hide[schema.column_of]]
+    rest = features.loc[:, ~could_hide]
     if could_hide.any() and not rest.empty and _are_copies(rest.iloc[first], targets[first]):
         features = rest
     return features.assign(target=targets)

@@ -9,6 +9,7 @@ are correlated, the cautious split deserves a whole search of its own.
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +20,8 @@ from mini_tabpfn.evaluation.selection.comparison import predict, sample_rows
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import has_fractions
 from mini_tabpfn.evaluation.selection.splits import MIN_FILLED, SplitRule, times_of
+from mini_tabpfn.tables.columns import Column
 from mini_tabpfn.tables.reading import Labelled
-from mini_tabpfn.tables.schema import Schema
 
 # Cells alone cannot tell 40 patients from 40 towns, so the words of a column's name help.
 ENTITIES = (
@@ -43,7 +44,7 @@ MAX_GROUP_SHARE = 0.25  # with a larger group, the sides cannot have their share
 # Kolmogorov distance from a uniform spread), or consecutive ones have correlated mean targets.
 MAX_UNEVENNESS, MAX_TREND = 0.15, 0.3
 MAX_CHECKED = 4  # dates, and as many identifiers
-FOREST = {"n_estimators": 20, "min_samples_leaf": 3, "max_features": 0.5}
+FOREST: dict[str, Any] = {"n_estimators": 20, "min_samples_leaf": 3, "max_features": 0.5}
 FOREST_ROWS = 2000
 # Knowing a related row's residual lowers the error by a factor of sqrt(1 - correlation), or 8% at
 # this limit. Among n independent pairs, the correlation has a standard error of 1 / sqrt(n).
@@ -87,7 +88,7 @@ def _candidates(table: Labelled) -> Iterator[SplitRule]:
         # "patientID" and "Patient_Id2" both become "patient id".
         words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(name))).lower()
         with suppress(UserError):  # an ignored column need not be readable
-            kind = Schema.fit(column.to_frame()).columns[0].kind
+            kind = Column.fit(str(name), column, nominal=False).kind
             if kind == "date" or (kind == "number" and TIME_WORDS.search(words)):
                 if not ORIGIN_WORDS.search(words):
                     yield SplitRule("order_by", str(name))

@@ -13,6 +13,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from mini_tabpfn.estimators.scaling import TargetScaler, TreeEncoder
 from mini_tabpfn.evaluation.metrics import regression_metrics
 from mini_tabpfn.evaluation.selection.comparison import sample_rows
+from mini_tabpfn.evaluation.selection.copies import outcomes_of
 from mini_tabpfn.tables.reading import Labelled
 from mini_tabpfn.tables.schema import Schema
 
@@ -26,11 +27,17 @@ def likely_leaks(schema: Schema, train: Labelled, validation: Labelled) -> dict[
     """Return the name of each suspect column with the reason, such as {"tax": "R² 0.999"}."""
     (x_train, y_train), (x_validation, y_validation) = sample_rows(train), sample_rows(validation)
     n_train, y = len(y_train), pd.concat([y_train, y_validation])
-    x = np.vstack([schema.encode(x_train), schema.encode(x_validation)])
+    outcomes = outcomes_of(y_train, train.classify)
+    x = np.vstack([schema.encode(x_train, outcomes), schema.encode(x_validation)])
     x = TreeEncoder.fit(x[:n_train], schema.nominal).transform(x)
     check = _classification_leak if train.classify else _regression_leak
-    used = np.unique(schema.column_of[schema.used])
-    reasons = {schema.names[j]: check(x[:, schema.column_of == j], y, n_train) for j in used}
+    # A date may well explain a smooth series. The split by time is what checks that.
+    skipped, column_of = ("unused",) if train.classify else ("unused", "date"), schema.column_of
+    reasons = {
+        column.name: check(x[:, column_of == j], y, n_train)
+        for j, column in enumerate(schema.columns)
+        if column.kind not in skipped
+    }
     return {name: reason for name, reason in reasons.items() if reason}
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
-from mini_tabpfn.evaluation.selection.copies import compared_cells, row_ids
+from mini_tabpfn.evaluation.selection.copies import compared_cells, outcomes_of, row_ids
 from mini_tabpfn.evaluation.selection.dependence import cautious_rules
 from mini_tabpfn.evaluation.selection.leaks import likely_leaks
 from mini_tabpfn.evaluation.selection.splits import SplitRule, TableSplit, at_random
@@ -63,7 +63,7 @@ def prepare_table(config: SelectionConfig) -> PreparedTable:
             splits.append(rule.split(whole, config).without(config.ignore))
             remedy = f"add one that tells of a new {rule.column!r}, or add split=random"
             own_schema = _checked_schema(splits[-1], config, remedy)
-            for name in _explained_by(rule, leaks, whole, splits[-1], own_schema):
+            for name in _group_marks(leaks, whole, splits[-1], own_schema):
                 del leaks[name]
 
     # Free text is expected to say what its label says, as a review does. And to give a single
@@ -81,16 +81,16 @@ def prepare_table(config: SelectionConfig) -> PreparedTable:
     return PreparedTable(splits, schema, files, leaks, left_out)
 
 
-def _explained_by(
-    rule: SplitRule, leaks: Collection[str], table: Labelled, split: TableSplit, schema: Schema
+def _group_marks(
+    leaks: Collection[str], table: Labelled, split: TableSplit, schema: Schema
 ) -> list[str]:
-    """Return the suspect columns that give the target away only because the split was random.
+    """Return the suspect columns that only tell groups apart, as a patient's exact age does.
 
-    They are the date of a smooth series, or what marks a patient, as an exact age does.
+    They give the target away in a random split, but not in this split by group.
     """
-    if rule.key == "order_by":
-        return [rule.column] if rule.column in leaks and not table.classify else []
-    groups = table.x.groupby(rule.column)
+    if not split.rule or split.rule.key != "group_by":
+        return []
+    groups = table.x.groupby(split.rule.column)
     marks = [name for name in leaks if groups[name].nunique().max() == 1]
     still_leaking = likely_leaks(schema, split.train, split.validation) if marks else {}
     return [name for name in marks if name not in still_leaking]
@@ -128,10 +128,11 @@ def _read_three_files(config: SelectionConfig) -> list[Labelled]:
     reader, (first, *others) = Reader(config.read), config.files.values()
     columns = config.categorical, config.ignore, config.keep
     train = reader.labelled(first, config.target, config.kind, *columns)
-    schema, parts = Schema.fit(train.x, config.codes_among(train.x.columns)), [train]
-    used, nominal = schema.names_where(schema.used), schema.names_where(schema.nominal)
+    schema, parts = _fit_schema(train, config), [train]
+    used = schema.names_where(schema.used)
+    as_typed = [c.name for c in schema.columns if c.kind in ("nominal", "ordinal", "text")]
     for path in others:
-        part = reader.labelled(path, config.target, train.kind, nominal, wanted=used)
+        part = reader.labelled(path, config.target, train.kind, as_typed, wanted=used)
         parts.append(replace(part, x=part.x.reindex(columns=train.x.columns)))
     return parts
 
@@ -139,17 +140,23 @@ def _read_three_files(config: SelectionConfig) -> list[Labelled]:
 def _given_split(train: Labelled, validation: Labelled, test: Labelled) -> TableSplit:
     """Take the parts as they are, and warn of rows that they share."""
     parts = (train, validation, test)
-    rows = compared_cells(pd.concat([p.x for p in parts]), pd.concat([p.y for p in parts]))
+    x, y = pd.concat([part.x for part in parts]), pd.concat([part.y for part in parts])
+    rows = compared_cells(x, y.astype(str) if train.classify else y, train.classify)
     train_ids, other_ids = np.split(row_ids(rows), [len(train.y)])
     shared = np.isin(other_ids, train_ids).sum()
     note = f"{shared:,} validation or test rows repeat a training row: scores may flatter."
     return TableSplit(*parts, note if shared else "")
 
 
+def _fit_schema(train: Labelled, config: SelectionConfig) -> Schema:
+    """Learn the schema that every candidate will learn from these rows."""
+    codes = config.codes_among(train.x.columns)
+    return Schema.fit(train.x, codes, outcomes_of(train.y, train.classify))
+
+
 def _checked_schema(split: TableSplit, config: SelectionConfig, remedy: str) -> Schema:
     """Learn the schema of the training rows, and stop now, not after the fits, if it is unfit."""
-    x = split.train.x
-    if x.columns.empty or not (schema := Schema.fit(x, config.codes_among(x.columns))).used.any():
+    if split.train.x.columns.empty or not (schema := _fit_schema(split.train, config)).used.any():
         raise UserError(f"no usable column is left to predict from; {remedy}")
     for part in split.parts:
         schema.encode(part.x)  # refuses a bad cell

@@ -16,8 +16,8 @@ import pandas as pd
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import compared_cells, row_ids
+from mini_tabpfn.tables.columns import Column
 from mini_tabpfn.tables.reading import Labelled
-from mini_tabpfn.tables.schema import Schema
 
 SIDES = ("train", "validation", "test")
 TARGET_BINS = 10  # a numeric target is stratified by its deciles
@@ -126,7 +126,10 @@ def at_random(
     note : str
         Sentences for the user, which say what became of repeated rows.
     """
-    rows, note = compared_cells(x, y), "The split is random, and stratified by the target."
+    rows, note = (
+        compared_cells(x, y, classify),
+        "The split is random, and stratified by the target.",
+    )
     ids = row_ids(rows)
     distinct, possible = ids.max() + 1, math.prod(rows.nunique(dropna=False).tolist())
     if len(ids) >= NATURAL_REPEATS * distinct and len(ids) > possible:
@@ -209,9 +212,8 @@ def by_time(column: pd.Series, shares: Sequence[float]) -> np.ndarray:
 
 def times_of(column: pd.Series) -> np.ndarray:
     """Return a column of dates as seconds, or its numbers. Any other cell is NaN."""
-    schema = Schema.fit(column.to_frame())
-    times = schema.encode(column.to_frame())[:, 0]
-    return np.full(len(column), np.nan) if schema.nominal[0] else times
+    read = Column.fit(str(column.name), column, nominal=False)
+    return np.full(len(column), np.nan) if read.kind == "nominal" else read.values(column)
 
 
 def _check_count(count: int, what: str) -> None:

@@ -73,7 +73,7 @@ def test_a_measurement_is_not_taken_for_an_id_that_hides_copies():
     of_shops = pd.DataFrame(rng.normal(size=(40, 3))[shop]).assign(weight=weight)
     flags = pd.DataFrame(rng.integers(2, size=(300, 3))).assign(weight=weight)
     for x, y in [(of_shops, weight > 0), (of_shops, weight > 1.5e9), (flags, flags[0] == 1)]:
-        assert row_ids(compared_cells(x, pd.Series(y))).max() == 299
+        assert row_ids(compared_cells(x, pd.Series(y), True)).max() == 299
 
 
 def test_the_petals_of_the_iris_are_no_leak():
