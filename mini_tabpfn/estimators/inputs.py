@@ -87,12 +87,12 @@ def _parse_targets(cells: np.ndarray) -> Floats:
 def are_text(labels: Any) -> bool:
     """Tell whether labels are text whose spelling may vary. That of a category is declared."""
     declared = isinstance(getattr(labels, "dtype", None), pd.CategoricalDtype)
-    return not declared and pd.api.types.infer_dtype(np.ravel(labels)) == "string"
+    return not declared and pd.api.types.infer_dtype(np.asarray(labels).ravel()) == "string"
 
 
 def as_classes(y: Any, classes: np.ndarray) -> Any:
     """Spell the labels of new rows as the `classes` of a fitted classifier are spelled."""
-    return match_labels(np.ravel(y), classes) if are_text(y) and are_text(classes) else y
+    return match_labels(np.asarray(y).ravel(), classes) if are_text(y) and are_text(classes) else y
 
 
 def _refuse_missing(bad: np.ndarray) -> None:

@@ -97,7 +97,7 @@ class Column:
             return cls._of_measure(name, found[0], distinct.per_row(found[1]))
         if text := TextEncoder.fit(distinct, outcomes):
             return cls(name, "text", text=text)
-        level_of = merge_spellings(distinct, outcomes and (lambda: outcomes.matrix))
+        level_of = merge_spellings(distinct, (lambda: outcomes.matrix) if outcomes else None)
         merged = replace(distinct, words=[level_of[word] for word in distinct.words])
         return cls._of_levels(name, merged.counts(), len(column))
 

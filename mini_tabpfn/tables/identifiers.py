@@ -83,7 +83,7 @@ def is_numeric_identifier(
 
 def _is_sorted_by_target(counter: Floats, y: np.ndarray, classify: bool) -> bool:
     if classify:
-        return 0 < np.count_nonzero(np.diff(y)) == len(np.unique(y)) - 1
+        return bool(0 < np.count_nonzero(np.diff(y)) == len(np.unique(y)) - 1)
     return y.ndim == 1 and _is_sorted_sample(counter, y)
 
 

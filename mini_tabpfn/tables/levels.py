@@ -85,7 +85,8 @@ def merge_spellings(
     counts, groups = distinct.counts(), defaultdict(list)
     for word in by_frequency(counts):
         groups[loose_key(word)].append(word)
-    level_of, facts = {}, None
+    level_of: dict[str, str] = {}
+    facts = None
     for key, words in groups.items():
         level_of |= dict.fromkeys(words, words[0])
         frequent = [word for word in words if counts[word] >= MIN_SPELLING_ROWS]

@@ -100,20 +100,20 @@ class Measure:
         return numbers
 
     def _dates(self, name: str, words: list[str], meanings: list[Meaning | None]) -> Floats:
-        spelled = list(words)
+        seconds = times.as_seconds(words)
         for i, meaning in enumerate(meanings):
             if not meaning or meaning.key != "dates":
                 continue
             if self.notation in meaning.values:
-                spelled[i] = str(meaning.values[self.notation])
+                seconds[i] = meaning.values[self.notation].timestamp()
             elif not self.notation and not meaning.ambiguous:
-                spelled[i] = str(next(iter(meaning.values.values())))
+                seconds[i] = next(iter(meaning.values.values())).timestamp()
             else:
                 raise UserError(
                     f"the training rows do not settle whether {words[i]!r} in column {name!r} has "
                     "the day or the month first; convert the column with pandas.to_datetime"
                 )
-        return times.as_seconds(spelled)
+        return seconds
 
 
 def native_numbers(column: RawColumn) -> Floats:

@@ -73,7 +73,7 @@ def seconds(times: RawColumn | pd.Index) -> Floats:
     """Convert durations to seconds, and datetimes (UTC by default) to seconds since 1970."""
     if times.dtype.kind == "M":
         times = pd.to_datetime(pd.Index(times), utc=True) - EPOCH
-    return np.asarray(pd.to_timedelta(pd.Index(times)).total_seconds(), dtype=np.float64)
+    return np.array(pd.to_timedelta(pd.Index(times)).total_seconds(), dtype=np.float64)
 
 
 def is_duration(word: str) -> bool:
