@@ -44,7 +44,8 @@ class PredictionReport:
             self._note_lookalikes(str(table.y.name), map(str, table.y.unique()))
         origin = ", inferred from its values; kind= overrides that" if kind_inferred else ""
         self.note(f"Task: {kind} of {table.y.name!r}{origin}.")
-        self.note(f"Learned from {len(table.y):,} rows and {schema.used.sum()} columns.")
+        n_columns = len(schema.names_where(schema.used))
+        self.note(f"Learned from {len(table.y):,} rows and {n_columns:,} columns.")
         if table.unlabelled:
             self.note(f"Left out of training: {count_rows(table.unlabelled)} with an empty target.")
         if unused := schema.names_where(~schema.used):
@@ -52,7 +53,7 @@ class PredictionReport:
         for column in schema.columns:
             self._note_lookalikes(column.name, column.levels)
         if len(ensemble.columns) < schema.used.sum():
-            self.note(f"The network sees only the {len(ensemble.columns)} most useful columns.")
+            self.note(f"The network sees only the {len(ensemble.columns)} most useful features.")
         self.counts = {"training_rows": len(table.y), "unlabelled_rows": table.unlabelled}
 
     def _note_lookalikes(self, name: str, words: Iterable[str]) -> None:
@@ -88,7 +89,9 @@ class PredictionReport:
         self.report.table(shown, "First rows", show=True)
         counts = _histogram(rows["prediction"], classify=predictor.classes is not None)
         self.report.bar_chart("predictions", counts, "Rows by prediction")
-        columns = [(c.name, c.kind, training_range(c)) for c in predictor.schema.columns]
+        schema = predictor.schema
+        kinds, ranges = schema.describe()["kind"], map(training_range, schema.columns)
+        columns = list(zip(schema.names, kinds, ranges, strict=True))
         self.report.table(pd.DataFrame(columns, columns=["column", "read as", "range"]), "Columns")
         self.report.save()
         return self.counts | {"predicted_rows": len(rows), "extrapolated_rows": len(flags)}
@@ -106,12 +109,12 @@ def _histogram(predictions: pd.Series, classify: bool) -> pd.Series:
 
 def training_range(column: Column) -> str:
     """Describe a column's training range, or list its levels."""
-    if column.kind in ("nominal", "unused"):
+    if column.kind in ("nominal", "ordinal", "text", "unused"):
         return join_names(column.levels)
     ends = [column.low, column.high]
     if column.kind == "date":
         return " to ".join(str(pd.Timestamp(round(end), unit="s").date()) for end in ends)
-    return " to ".join(map(as_text, ends))
+    return " to ".join(map(as_text, ends)) + (" seconds" if column.kind == "duration" else "")
 
 
 def join_names(names: Sequence[str]) -> str:

@@ -65,6 +65,7 @@ def test_the_example_runs_in_a_process_that_loads_neither_pyplot_nor_the_compile
     )
     out = subprocess.check_output([sys.executable, "-c", code], cwd=EXAMPLES, encoding="utf-8")
     assert "Task: regression of 'Sale Price', inferred" in out
+    assert "Learned from 200 rows and 6 columns." in out
     assert "Extrapolation: 1 row outside the training range, in Area." in out
 
 
@@ -125,22 +126,24 @@ def test_parquet_and_workbooks_give_the_clean_result(mtp, words, clean, tmp_path
     ("train", "test", "option"),
     [
         (
-            re.sub(r",(19|20)(\d\d),", lambda m: f',"{m[1][0]},{m[1][1]}{m[2]}",', CLEAN),
-            NEW,
-            "read.decimal=.",
-        ),
-        (
             CLEAN,
             NEW.assign(Sold=["06/06/2022", "04/08/2024", *NEW["Sold"][2:]]),
             "read.dates=day_first",
         ),
         (HOUSES.fillna("unknown"), NEW, "read.gaps=[unknown]"),
     ],
-    ids=["number", "date", "gap"],
+    ids=["date", "gap"],
 )
 def test_an_ambiguous_file_names_the_option_to_add(mtp, words, clean, train, test, option):
     assert option.partition("=")[0] in mtp.refuses(*words(train, test))
     np.testing.assert_allclose(numbers(mtp(*words(train, test), option)), clean)
+
+
+def test_a_comma_that_nothing_explains_names_the_option_to_add(mtp, words):
+    train, test = 'x,Sale Price\n"1,250",10\n"2,500",20\n"3,750",35\n', 'x\n"2,600"\n'
+    assert "read.decimal" in mtp.refuses(*words(train, test))
+    report = mtp(*words(train, test), "read.decimal=.").folder / "report.md"
+    assert "| x | number | 1250 to 3750 |" in report.read_text()
 
 
 def test_each_file_is_read_in_its_own_encoding(mtp, words, clean):
@@ -209,7 +212,7 @@ def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monke
     monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 2)
     result = mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None))
     assert (written(result)["prediction"] != "").tolist() == [False] * 40 + [True]
-    assert "only the 2 most useful columns" in result.out
+    assert "only the 2 most useful features" in result.out
 
 
 @pytest.mark.parametrize(
@@ -232,6 +235,7 @@ def test_kind_overrides_the_inferred_task(mtp, words):
     assert "Task: classification" in mtp(*words(train)).out
     assert "upper" in written(mtp(*words(train), "kind=regression"))
     assert "Task: classification" in mtp(*words(), "kind=classification").out
+    assert "Task: classification" in mtp(*words(), "categorical=[Sale Price]").out
 
 
 def test_filled_in_whole_labels_stay_whole(mtp, words, tmp_path):
@@ -261,8 +265,8 @@ def test_hostile_names_and_labels_stay_text(mtp, words):
 
 
 def test_levels_that_look_alike_are_pointed_out(mtp, words):
-    result = mtp(*words(CLEAN.replace("Harbour", "harbour", 1)))
-    assert "'Harbour' and 'harbour' look alike" in result.out
+    result = mtp(*words(CLEAN.replace("Harbour", "Harbour.", 1)))
+    assert "'Harbour' and 'Harbour.' look alike" in result.out
 
 
 def test_no_input_is_overwritten_and_a_refusal_leaves_out_alone(mtp, words, tmp_path):

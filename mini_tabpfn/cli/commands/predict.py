@@ -58,7 +58,8 @@ def fit_model(config: Config, reader: Reader, folder: RunFolder, report: Predict
         raise UserError(f"no row of {config.train} lacks {config.target!r}; give rows as test=FILE")
     members = "auto" if config.n_estimators is None else config.n_estimators
     kind = MiniTabPFNClassifier if table.classify else MiniTabPFNRegressor
-    estimator = kind(checkpoint.network(), members, config.device, config.seed, config.categorical)
+    codes = [name for name in config.categorical if name != config.target]
+    estimator = kind(checkpoint.network(), members, config.device, config.seed, codes)
     estimator.fit(table.x, table.y)
     folder.record(prior_version=checkpoint.prior_version, parent_run=config.run)
     folder.record(device=str(estimator.ensemble_.device), tasks_seen=1, cells_seen=table.x.size)

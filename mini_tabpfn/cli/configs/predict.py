@@ -25,7 +25,7 @@ class Config(CommandConfig):
     run=FOLDER        a training run (default: the bundled model), or a compare run without train=
     kind=             classification or regression, if auto guesses wrong
     categorical=[a,b] columns whose numbers are codes
-    ignore=[a,b]      columns to leave out, such as a numeric ID
+    ignore=[a,b]      columns to leave out, such as one that is not known in time
     read.*            decimal=, and dates=day_first resolve an ambiguous file
     """
 
@@ -56,8 +56,8 @@ class Config(CommandConfig):
                 )
         elif not self.train or not self.target:
             raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
-        if self.target in [*self.ignore, *self.categorical]:
-            raise UserError("the target cannot be in ignore= or categorical=; kind= sets its type")
+        if self.target in self.ignore:
+            raise UserError("the target cannot be in ignore=; leave it out of that list")
         if not 0 < self.interval < 1:
             raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
         if self.seed < 0:
