@@ -19,7 +19,7 @@ from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 
 REFERENCES = Path(__file__).with_name("references.json")
 # Relative tolerances by training rows. Up to 256 rows the estimators compute in float64, beyond
-# that in float32, and past 2,000 rows they add boosting and split the context. Between
+# that in float32, and past 2,000 rows they solve it in blocks. Between
 # instruction sets (AVX-512 and SSE4.2), float32 predictions differ by up to about 4e-4.
 TOLERANCES = {60: 1e-7, 300: 1e-3, 2100: 1e-3}
 LOSS_TOLERANCE = 3e-4

@@ -1,7 +1,17 @@
 # @package _global_
-# The first half hour, on 2 cores, of the checkpoint that ships with the package.
-# docs/benchmarks.md has the `resume=` that follows it.
+# The last stage of the checkpoint that ships with the package. docs/benchmarks.md has all stages.
+init: bundled
+model:
+  max_repeats: 4
+prior:
+  wide_share: 0.03
+  columns:
+    high_cardinality: {weight: 0.2, levels: [12, 400]}
+seed:
+  run: 1  # other tasks than the first stage's
 train:
-  steps: 5836
+  steps: 8000
+  learning_rate: 1.2e-3
   validate_every: 1000
   validation_tasks: 192
+  monitor_tasks: 0

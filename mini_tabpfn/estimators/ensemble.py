@@ -1,13 +1,11 @@
-"""The pretrained network on one real table: its members, their cached contexts, their average.
+"""The pretrained network on one table: its members, their cached contexts, and their average.
 
-It takes rows that the schema has encoded.
-Shape letters: N rows, Q query rows, P columns, K classes, M mixture components.
+Shape letters: B (always 1), N rows, Q query rows, P columns, K classes, M mixture components.
 """
 
-import copy
-from collections.abc import Iterator
-from dataclasses import dataclass, is_dataclass
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -15,45 +13,40 @@ from torch import Tensor
 
 from mini_tabpfn.data.episode import Context
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators import partition
-from mini_tabpfn.estimators.base import CHUNK_ROWS, OLD_PICKLE
-from mini_tabpfn.estimators.guide import Guide
-from mini_tabpfn.estimators.partition import WHOLE_ROWS, Partition, thinned
+from mini_tabpfn.estimators.base import OLD_PICKLE
+from mini_tabpfn.estimators.distribution import MIN_STD
 from mini_tabpfn.estimators.scaling import TargetScaler
-from mini_tabpfn.estimators.views import View, automatic_members
+from mini_tabpfn.estimators.views import MAX_COLUMNS, View, strongest_columns
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture
-from mini_tabpfn.models.ridge.cells import FEATURES
+from mini_tabpfn.models.threads import parallel_map
 from mini_tabpfn.tables.cells import Floats
-from mini_tabpfn.tables.schema import Schema
-from mini_tabpfn.training.device import choose_device
+from mini_tabpfn.tables.schema import Flags
 
-CACHE_BYTES = 2**30  # contexts past this are encoded again whenever they are needed
-WHOLE_COLUMNS, LEAF_COLUMNS = 500, 100  # the most that one context is shown
-DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
-CHUNK_CELLS = 2**24
-DECODE_CELLS = 2**20
-MIN_SCALE = 1e-6  # of a mixture component, as a share of the target's range
-
-Place = tuple[int, int]  # a member, and a leaf of its partition
+CACHE_BYTES = 2**30  # past this, members read the context again whenever they are asked
+HISTOGRAM_BINS = 20  # of the target, which is all that a table without columns can say
+# Queries go to the network in chunks. Small ones fit the processor's cache, but a large context has
+# many blocks, and a chunk should bring each of them a fair number of rows.
+MIN_CHUNK_ROWS, CHUNK_GROWTH_ROWS, MAX_CHUNK_CELLS = 256, 100, 2**21
+SIDE_BY_SIDE_CELLS = 2**22  # of the kernel matrices of the members that are read at one time
 
 
-@dataclass(frozen=True)
-class Member:
-    """One view of the table, and the partition of its rows if it is large."""
+class LabelledRows(NamedTuple):
+    """Encoded rows with class indices, or with `n_classes=None` with numbers."""
 
-    view: View
-    partition: Partition | None
+    x_NP: Floats
+    y_N: np.ndarray
+    weight_N: Floats
+    nominal_P: Flags
+    n_classes: int | None
 
-    def leaves(self, x_NP: Floats) -> dict[int, np.ndarray]:
-        """Return the rows that fall in each of this member's contexts."""
-        if self.partition is None:
-            return {0: np.arange(len(x_NP))}
-        return self.partition.leaves(x_NP)
+    def take(self, index: np.ndarray) -> "LabelledRows":
+        """Return some of the rows."""
+        return LabelledRows(self.x_NP[index], self.y_N[index], self.weight_N[index], *self[3:])
 
 
 class Ensemble:
-    """`y_N` holds class indices, or with `n_classes=None` numbers. No weight is changed."""
+    """Several views of one table, each read by the same network. No weight is changed."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Name the upgrade step: only an old pickle makes an ensemble without arguments."""
@@ -61,171 +54,124 @@ class Ensemble:
             raise UserError(OLD_PICKLE)
         return super().__new__(cls)
 
-    def __init__(
-        self,
-        network: InContextModel,
-        schema: Schema,
-        x_NP: Floats,
-        y_N: np.ndarray,
-        n_classes: int | None,
-        n_members: int | str = "auto",
-        device: str = "auto",
-        seed: int = 0,
-    ) -> None:
-        if n_members == "auto":
-            n_members = automatic_members(len(y_N), int(schema.used.sum()))
-        if not isinstance(n_members, int | np.integer) or n_members < 1:
-            raise UserError(f"n_estimators is {n_members!r}; give auto, or a number from 1 up")
-        self.schema, self.n_classes, self.n_members = schema, n_classes, int(n_members)
-        self.scaler = TargetScaler(float(np.median(y_N)), float(np.ptp(y_N)))
-        self.y_N = y_N if n_classes else self.scaler.transform(y_N)
-        self.columns = np.flatnonzero(schema.used)
-        self.guide: Guide | None = None
-        self.members: list[Member] = []  # none where there is nothing to learn
-        if len(self.columns) and np.ptp(self.y_N):
-            self._fit_members(x_NP, self.n_members, np.random.default_rng(seed))
-        self.rows = {
-            (number, leaf): thinned(rows, self.y_N)
-            for number, member in enumerate(self.members)
-            for leaf, rows in member.leaves(self.x_NP).items()
-        }
-        self.device, weight = choose_device(device), next(network.parameters())
-        self.dtype = dtype = torch.float64 if len(y_N) <= DOUBLE_ROWS else torch.float32
-        ready = (weight.device, weight.dtype) == (self.device, dtype)
-        self.network = network if ready else copy.deepcopy(network).to(self.device, dtype)
-        self.contexts: dict[Place, Any] = {}
-        self.cached_bytes = 0
-        for place in self.rows:
-            if self.cached_bytes < CACHE_BYTES and not self._is_pure(place):
-                self._context(place)
-        self.chunk_rows = CHUNK_CELLS // (x_NP.shape[1] + (n_classes or 0))
-        if self.cached_bytes < CACHE_BYTES:  # otherwise each chunk pays for contexts again
-            self.chunk_rows = min(self.chunk_rows, CHUNK_ROWS)
+    def __init__(self, network: InContextModel, rows: LabelledRows, n_members: int, seed: int):
+        self.network, self.device = network, next(network.parameters()).device
+        self.scaler = TargetScaler(float(np.median(rows.y_N)), float(np.ptp(rows.y_N)))
+        y_N, weight_N = rows.y_N, rows.weight_N
+        if rows.n_classes is None:
+            y_N = self.scaler.transform(y_N)
+        else:
+            # The network sees each class at a mean weight of 1. Bayes' rule restores the rest.
+            size_K = np.bincount(y_N, minlength=rows.n_classes)
+            self.class_weight_K = np.bincount(y_N, weight_N, rows.n_classes) / size_K.clip(min=1)
+            weight_N = weight_N / self.class_weight_K[y_N]
+        self.rows = rows._replace(y_N=y_N, weight_N=_truncated(weight_N))
 
-    def _fit_members(self, x_NP: Floats, count: int, rng: np.random.Generator) -> None:
-        """Narrow a wide table, give a large one its guide, and choose each member's view of it."""
-        large, nominal = len(x_NP) > WHOLE_ROWS, self.schema.nominal
-        y_NK = partition.outputs_of(self.y_N, self.n_classes, rng)
-        if len(self.columns) > (most := LEAF_COLUMNS if large else WHOLE_COLUMNS):
-            self.columns = partition.strongest_columns(x_NP, nominal, y_NK, self.columns, most)
-        self.x_NP, nominal = x_NP[:, self.columns], nominal[self.columns]
-        if large:
-            self.guide, classify = Guide(), self.n_classes is not None
-            guide_NK = self.guide.fit_transform(self.x_NP, self.y_N, nominal, classify, rng)
-            self.x_NP = np.hstack([self.x_NP, guide_NK])
-            nominal = np.pad(nominal, (0, guide_NK.shape[1]))
-        for number in range(count):
-            view = View.fit(self.x_NP, nominal, number, rng)
-            leaves = Partition(self.x_NP, nominal, y_NK, rng) if large else None
-            self.members.append(Member(view, leaves))
+        self.columns = np.arange(len(rows.nominal_P))
+        self.views: list[View] = []  # none where there is nothing to learn
+        if len(self.columns) and np.ptp(y_N):
+            rng = np.random.default_rng(seed)
+            if len(self.columns) > MAX_COLUMNS:
+                self.columns = strongest_columns(rows.x_NP, y_N, rows.nominal_P, rows.n_classes)
+            x_NP, nominal_P = rows.x_NP[:, self.columns], rows.nominal_P[self.columns]
+            self.views = [View.fit(x_NP, nominal_P, member, rng) for member in range(n_members)]
 
-    def _inputs(self, x_QP: Floats) -> Floats:
-        x_QP = x_QP[:, self.columns]
-        return np.hstack([x_QP, self.guide.transform(x_QP)]) if self.guide else x_QP
+        self.caches: list[Any] = []
+        while len(self.caches) < len(self.views) and _bytes_of(self.caches) < CACHE_BYTES:
+            # Members of a small table are read side by side. A large one spreads its blocks.
+            at_once = 1 + SIDE_BY_SIDE_CELLS // (len(y_N) * max(len(y_N), len(self.columns)))
+            self.caches += parallel_map(self._encode, self.views[len(self.caches) :][:at_once])
 
     def probabilities(self, x_QP: Floats) -> Floats:
-        """[Q, K], for encoded rows."""
-        shares_K = np.bincount(self.y_N) / len(self.y_N)
-        if not self.members:
-            return np.tile(shares_K, (len(x_QP), 1))
-        x_QP, total_QK = self._inputs(x_QP), np.zeros((len(x_QP), len(shares_K)))
-        for place, queries, prediction in self._predictions(x_QP):
-            classes = np.unique(self.y_N[self.rows[place]])
-            # A leaf gives the classes that it lacks what one more row of the table would.
-            spare = 0 if len(classes) == len(shares_K) else 1 / (len(self.rows[place]) + 1)
-            own_QK = np.ones((1, 1))
-            if isinstance(prediction, ClassPrediction):
-                own_QK = prediction.logits_BQK[0].double().softmax(-1).cpu().numpy()
-            total_QK[np.ix_(queries, classes)] += (1 - spare) * own_QK
-            total_QK[queries] += spare * shares_K
-        mean_QK = total_QK / len(self.members)
-        return self.guide.blend_probabilities(mean_QK, x_QP) if self.guide else mean_QK
+        """Return the mean of the members' class probabilities, as [Q, K]."""
+
+        def softmax(cache: Any, x_BQP: Tensor) -> Tensor:
+            own = cast(ClassPrediction, self.network.decode(cache, x_BQP))
+            return own.logits_BQK.double().softmax(-1)
+
+        sizes_K = np.bincount(self.rows.y_N, minlength=len(self.class_weight_K))
+        total_QK = np.zeros((len(x_QP), len(sizes_K))) + (0 if self.views else sizes_K)
+        for member_BQK in self._each_member(softmax, x_QP):
+            total_QK += member_BQK[0].numpy()
+        total_QK = total_QK * self.class_weight_K
+        return total_QK / total_QK.sum(1, keepdims=True)
 
     def mixture(self, x_QP: Floats) -> Mixture:
-        """All members' components as one distribution for each encoded row."""
-        parts: dict[int, Tensor] = {}
-        x_QP = self._inputs(x_QP)
-        for (number, _), queries, prediction in self._predictions(x_QP):
-            assert isinstance(prediction, Mixture)
-            centre, unit = prediction.loc_B1.double(), prediction.scale_B1.double()
-            means_BQM = centre + unit * prediction.means_BQM.double()
-            part = [prediction.log_weights_BQM, means_BQM, unit * prediction.stds_BQM.double()]
-            if number not in parts:
-                parts[number] = torch.empty(3, len(x_QP), means_BQM.shape[-1], dtype=torch.float64)
-            parts[number][:, queries] = torch.cat(part).cpu()
-        if not parts:  # no column to learn from: the target's own histogram
-            slices = np.array_split(np.sort(self.y_N), min(len(self.y_N), 20))
-            moments = [(np.log(len(values)), values.mean(), values.std()) for values in slices]
-            parts[0] = torch.tensor(moments).T[:, None].expand(-1, len(x_QP), -1)
-        logits_BQM, means_BQM, stds_BQM = torch.cat(list(parts.values()), -1).split(1)
-        if self.guide:
-            own_Q = (logits_BQM.softmax(-1) * means_BQM).sum(-1)[0].numpy()
-            means_BQM = means_BQM + torch.tensor(self.guide.shift_of_mean(own_Q, x_QP))[:, None]
+        """Return all members' components as one distribution for each row."""
+
+        def components(cache: Any, x_BQP: Tensor) -> Tensor:
+            own = cast(Mixture, self.network.decode(cache, x_BQP))
+            means_BQM, stds_BQM = own.means_BQM.double(), own.stds_BQM.double()
+            moments = own.loc_B1 + own.scale_B1 * means_BQM, own.scale_B1 * stds_BQM
+            return torch.cat([own.log_weights_BQM.double(), *moments])
+
+        members = list(self._each_member(components, x_QP)) or [self._histogram(len(x_QP))]
+        logits_BQM, means_BQM, stds_BQM = torch.cat(members, -1).split(1)
         loc_B1, scale_B1 = torch.tensor(np.reshape([self.scaler.loc, self.scaler.scale], (2, 1, 1)))
-        stds_BQM = stds_BQM.clamp(min=MIN_SCALE)
+        stds_BQM = stds_BQM.clamp(min=MIN_STD)
         return Mixture(logits_BQM.log_softmax(-1), means_BQM, stds_BQM, loc_B1, scale_B1)
 
-    @torch.inference_mode()
     def embeddings(self, x_QP: Floats) -> Floats:
-        """The first member's row tokens. One context serves all rows, so that they compare."""
-        if not self.members:
-            return np.zeros((len(x_QP), 1))
-        view, rows = self.members[0].view, thinned(np.arange(len(self.y_N)), self.y_N)
-        context = self._encode(view, rows) if len(self.y_N) > WHOLE_ROWS else self._context((0, 0))
-        chunks = self._chunks(np.arange(len(x_QP)), view, len(rows))
-        x_QP = view(self._inputs(x_QP))
-        tokens = [self.network.embed(context, self._batch(x_QP[c])) for c in chunks]
-        return torch.cat(tokens, 1)[0].cpu().numpy()
+        """Return the first member's row tokens."""
+        members = self._each_member(self.network.embed, x_QP, first_only=True)
+        return next(members)[0].numpy() if self.views else np.zeros((len(x_QP), 1))
 
-    @torch.inference_mode()
-    def _predictions(
-        self, x_QP: Floats
-    ) -> Iterator[tuple[Place, np.ndarray, ClassPrediction | Mixture | None]]:
-        """What each context says about the rows that fall in it. One with one class says None."""
-        for number, member in enumerate(self.members):
-            for leaf, queries in member.leaves(x_QP).items():
-                if self._is_pure(place := (number, leaf)):
-                    yield place, queries, None
-                    continue
-                context = self._context(place)
-                for chunk in self._chunks(queries, member.view, len(self.rows[place])):
-                    x_BQP = self._batch(member.view(x_QP[chunk]))
-                    yield place, chunk, self.network.decode(context, x_BQP)
+    def _each_member(
+        self, function: Callable[[Any, Tensor], Tensor], x_QP: Floats, first_only: bool = False
+    ) -> Iterator[Tensor]:
+        """Yield function(cache, rows) for each member, with the query rows along axis 1."""
+        n_context, x_QP = len(self.rows.y_N), x_QP[:, self.columns]
+        row_cells = len(self.columns) + 4 * (self.rows.n_classes or 2)
+        most = MAX_CHUNK_CELLS // row_cells
+        size = max(1, min(most, MIN_CHUNK_ROWS + int((n_context / CHUNK_GROWTH_ROWS) ** 2)))
+        chunks = np.array_split(x_QP, -(-len(x_QP) // size))
 
-    def _chunks(self, queries: np.ndarray, view: View, n_context: int) -> list[np.ndarray]:
-        n_outputs = min(self.n_classes or 2, n_context)
-        row_cells = n_context + FEATURES * len(view.columns) + 32 * n_outputs
-        return np.array_split(queries, 1 + len(queries) * row_cells // DECODE_CELLS)
+        def of_member(member: int) -> Tensor:
+            view = self.views[member]
+            cache = self.caches[member] if member < len(self.caches) else self._encode(view)
+            parts = parallel_map(lambda x: function(cache, self._batch(view(x))).cpu(), chunks)
+            return torch.cat(list(parts), 1)
 
-    def _is_pure(self, place: Place) -> bool:
-        return self.n_classes is not None and np.ptp(self.y_N[self.rows[place]]) == 0
+        return parallel_map(of_member, range(len(self.views))[: 1 if first_only else None])
 
-    def _context(self, place: Place) -> Any:
-        if place in self.contexts:
-            return self.contexts[place]
-        context = self._encode(self.members[place[0]].view, self.rows[place])
-        if self.cached_bytes < CACHE_BYTES:
-            self.contexts[place] = context
-            self.cached_bytes += bytes_of(context)
-        return context
+    def _histogram(self, n_queries: int) -> Tensor:
+        """Return the log weight, mean and std of each slice of the sorted target, as [3, Q, M]."""
+        y_N, weight_N = self.rows.y_N, self.rows.weight_N
+        moments = []
+        for part in np.array_split(y_N.argsort(), min(len(y_N), HISTOGRAM_BINS)):
+            own = TargetScaler.fit(y_N[part], weight_N[part])
+            moments.append((np.log(weight_N[part].sum()), own.loc, own.scale))
+        return torch.tensor(moments).T[:, None].expand(-1, n_queries, -1)
 
-    @torch.inference_mode()
-    def _encode(self, view: View, rows: np.ndarray) -> Any:
-        y_C, n_classes = self.y_N[rows], None
-        if self.n_classes is not None:
-            classes, y_C = np.unique(y_C, return_inverse=True)
-            n_classes = len(classes)
-        x_BCP, nominal_BP = self._batch(view(self.x_NP[rows])), self._batch(view.nominal)
-        return self.network.encode(Context(x_BCP, self._batch(y_C), nominal_BP, n_classes))
+    def _encode(self, view: View) -> Any:
+        x_NP, y_N, weight_N, _, n_classes = self.rows
+        arrays = view(x_NP[:, self.columns]), y_N, view.nominal, weight_N
+        x_BCP, y_BC, nominal_BP, weight_BC = map(self._batch, arrays)
+        return self.network.encode(Context(x_BCP, y_BC, nominal_BP, n_classes, weight_BC))
 
     def _batch(self, values: np.ndarray) -> Tensor:
         return torch.tensor(values, device=self.device)[None]
 
 
-def bytes_of(value: object) -> int:
-    """Return the size of the tensors in a cache."""
-    if isinstance(value, Tensor):
-        return value.nbytes
-    if is_dataclass(value):
-        value = list(vars(value).values())
-    return sum(map(bytes_of, value)) if isinstance(value, list | tuple) else 0
+def _truncated(weight_N: Floats) -> Floats:
+    """Keep a few heavy rows from deciding everything: cap them at about sqrt(rows) / 4 means.
+
+    This is truncated importance sampling. Weights that differ between large groups stay whole.
+    """
+    for _ in range(5):  # each cut lowers the mean, and so the cap
+        weight_N = weight_N.clip(max=(2 + len(weight_N) ** 0.5 / 4) * weight_N.mean())
+    return (weight_N / weight_N.mean()).clip(min=1e-6)
+
+
+def _bytes_of(cache: object) -> int:
+    """Return the size of the tensors in a cache. One that several layers share counts once."""
+
+    def sizes(value: object) -> dict[int, int]:
+        if isinstance(value, Tensor):
+            return {value.data_ptr(): value.nbytes}
+        parts = vars(value).values() if is_dataclass(value) else value
+        if not isinstance(parts, list | tuple | type({}.values())):
+            return {}
+        return {place: size for part in parts for place, size in sizes(part).items()}
+
+    return sum(sizes(cache).values())

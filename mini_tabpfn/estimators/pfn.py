@@ -1,8 +1,9 @@
-"""The estimators that predict with a pretrained network. An `Ensemble` does their work."""
+"""The estimators that predict with a pretrained network. A `Learner` does their work."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -13,22 +14,45 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import root_mean_squared_error
-from sklearn.utils import check_consistent_length
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_class_weight
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators import preparation
 from mini_tabpfn.estimators.archive import State
-from mini_tabpfn.estimators.base import TableClassifier, TableEstimator, TableRegressor
-from mini_tabpfn.estimators.ensemble import DOUBLE_ROWS, Ensemble
+from mini_tabpfn.estimators.base import (
+    CHUNK_ROWS,
+    PARTS,
+    TableClassifier,
+    TableEstimator,
+    TableRegressor,
+)
+from mini_tabpfn.estimators.distribution import LogScale, TargetDistribution
+from mini_tabpfn.estimators.ensemble import Ensemble, LabelledRows
 from mini_tabpfn.estimators.importance import permutation_importance
-from mini_tabpfn.estimators.inputs import check_labels, check_targets, resolve_seed
+from mini_tabpfn.estimators.inputs import as_table, check_labels, check_targets, resolve_seed
+from mini_tabpfn.estimators.learner import Choices, Learner
+from mini_tabpfn.estimators.repeats import merge_repeats
 from mini_tabpfn.estimators.scoring import log_loss
+from mini_tabpfn.estimators.views import automatic_members
 from mini_tabpfn.models.build import build_network
 from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.models.predictions import Mixture
+from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
 from mini_tabpfn.training.device import choose_device
+
+DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
+MAX_MEMBERS = 1000  # the average has long stopped changing by then
+MAX_CHUNK_CELLS = 2**23  # of the new rows that are encoded at a time
+
+
+@contextmanager
+def _predicting() -> Iterator[None]:
+    """Use as many cores as torch would, through threads of our own, and track no gradient."""
+    with thread_pool(torch.get_num_threads()), torch.inference_mode():
+        yield
 
 
 @dataclass(eq=False, repr=False)
@@ -41,21 +65,86 @@ class _MiniTabPFN(TableEstimator):
 
     _family = "mini_tabpfn"
 
-    def _fit_encoded(self, x: Floats, y: np.ndarray) -> Self:
-        network = self.checkpoint
-        if not isinstance(network, InContextModel):
-            file = find_checkpoint(network).resolve()
-            stamp = file.stat().st_mtime_ns, file.stat().st_size
-            network = _cached_network(file, stamp, double=len(y) <= DOUBLE_ROWS)
-        self.x_train_, self.y_train_, self.seed_ = x, y, resolve_seed(self.random_state)
-        return self._fit_ensemble(network, self.n_estimators, self.device)
+    _parts = PARTS | {"choices": Choices, "log_scale": LogScale}
+    _choices = Choices()
+    _context = None  # the indices and weights of the rows that the network reads; None for all
 
-    def _fit_ensemble(self, network: InContextModel, n_members: int | str, device: str) -> Self:
-        n_classes = len(self.classes_) if is_classifier(self) else None
-        context = self.schema_, self.x_train_, self.y_train_, n_classes
-        self.ensemble_ = Ensemble(network, *context, n_members, device, self.seed_)
-        self.n_estimators_, self._chunk_rows = self.ensemble_.n_members, self.ensemble_.chunk_rows
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Read labelled rows as the network's context.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            The training rows. They may hold text, dates and missing values.
+        y : array-like of shape (n_rows,)
+            The labels, of any type, or the targets, which must be finite numbers.
+        sample_weight : array-like of shape (n_rows,), optional
+            How much each row counts, from 0 up. A weight of 3 is the same as three copies of the
+            row, and 0 as leaving it out.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        members = self.n_estimators
+        if members != "auto" and not (
+            isinstance(members, int | np.integer) and 1 <= members <= MAX_MEMBERS
+        ):
+            raise UserError(f"n_estimators is {members!r}; give auto, or from 1 to {MAX_MEMBERS:,}")
+        kept: Any = slice(None)
+        if sample_weight is not None and y is not None:
+            X, weights = as_table(X), check_weights(sample_weight)
+            y = y if isinstance(y, pd.Series) else np.asarray(y)
+            check_consistent_length(X, y, weights)
+            kept = np.flatnonzero(weights)
+            X, y = getattr(X, "iloc", X)[kept], getattr(y, "iloc", y)[kept]
+        self.x_train_ = self._fit_schema(X, y)
+        self.y_train_, self.seed_ = self._fit_targets(y), resolve_seed(self.random_state)
+        table = self._training_rows()
+        if sample_weight is not None:
+            table = table._replace(weight_N=weights[kept])
+        self._fit_class_weights(table)
+
+        distinct = merge_repeats(table.x_NP, table.y_N, table.weight_N, is_classifier(self))
+        rows = table.take(distinct.index_N)._replace(weight_N=distinct.weight_N)
+        order = preparation.context_order(rows, self.seed_)
+        rows = rows.take(order)
+        self._context = distinct.index_N[order], rows.weight_N
+        self.n_estimators_ = (
+            automatic_members(*rows.x_NP.shape) if members == "auto" else int(members)
+        )
+        network = _ready(self.checkpoint, choose_device(self.device), len(order))
+        with _predicting():
+            self._choices = preparation.choose(network, rows, self.seed_)
+            self._read_context(network, rows)
+            copies = preparation.measure_copies(self._learner, table, distinct)
+        self._choices = self._learner.choices = replace(self._choices, copy_probability=copies)
         return self
+
+    def _fit_targets(self, y: Any) -> np.ndarray:
+        return check_targets(y)
+
+    def _fit_class_weights(self, table: LabelledRows) -> None:
+        """Do nothing: only a classifier has any."""
+
+    def _training_rows(self) -> LabelledRows:
+        used, n_classes = self.schema_.used, len(self.classes_) if is_classifier(self) else None
+        ones = np.ones(len(self.y_train_))
+        return LabelledRows(
+            self.x_train_[:, used], self.y_train_, ones, self.schema_.nominal[used], n_classes
+        )
+
+    def _read_context(self, network: InContextModel, rows: LabelledRows) -> None:
+        self._learner = Learner(network, rows, self._choices, self.n_estimators_, self.seed_)
+        # A large context has many blocks, and each chunk of new rows visits them all.
+        most = MAX_CHUNK_CELLS // (self.x_train_.shape[1] + (rows.n_classes or 0))
+        self._chunk_rows = min(max(CHUNK_ROWS, len(rows.y_N)), most)
+
+    @property
+    def ensemble_(self) -> Ensemble:
+        """The ensemble that predicts the label, or a zero-inflated target's amount."""
+        return self._learner.ensemble
 
     def embed(self, X: Any) -> Floats:
         """Return each row's embedding: the vector that the network's output head reads.
@@ -73,7 +162,9 @@ class _MiniTabPFN(TableEstimator):
         ndarray of shape (n_rows, width)
             The embeddings of the ensemble's first member.
         """
-        return self._map_chunks(lambda x: self.ensemble_.embeddings(x), X)
+        return self._map_chunks(
+            _predicting()(lambda x: self.ensemble_.embeddings(x[:, self.schema_.used])), X
+        )
 
     def permutation_importance(self, X: Any, y: Any, n_repeats: int = 3) -> pd.Series:
         """Measure how much the log loss, or the RMSE, rises when each column is shuffled.
@@ -99,8 +190,9 @@ class _MiniTabPFN(TableEstimator):
 
     def __getstate__(self) -> State:
         """Store the network and the training rows. All that the ensemble derived is left out."""
-        state = super().__getstate__() | {"checkpoint": _network_to_data(self.checkpoint)}
-        if state.pop("ensemble_", None):
+        state = self.get_params(deep=False) | super().__getstate__()
+        state["checkpoint"] = _network_to_data(self.checkpoint)
+        if state.pop("_learner", None):
             state["network"] = _network_to_data(self.ensemble_.network)
             del state["_chunk_rows"]
         return state
@@ -112,10 +204,17 @@ class _MiniTabPFN(TableEstimator):
             device = "cpu"  # for a model that was fitted on a GPU which this machine lacks
             with suppress(UserError):
                 device = str(choose_device(self.device))
-            self._fit_ensemble(network, self.n_estimators_, device)
+            rows = self._training_rows()
+            if self._context is not None:
+                rows = rows.take(self._context[0])._replace(weight_N=self._context[1])
+            if self.n_estimators_ == "auto":
+                self.n_estimators_ = automatic_members(*rows.x_NP.shape)
+            with _predicting():
+                self._read_context(_ready(network, torch.device(device), len(rows.y_N)), rows)
 
 
-class MiniTabPFNClassifier(TableClassifier, _MiniTabPFN):
+@dataclass(eq=False, repr=False)
+class MiniTabPFNClassifier(_MiniTabPFN, TableClassifier):
     """Classify with a pretrained network that reads the training rows as its context.
 
     `fit` changes no weight. It encodes the context once, so `predict` pays only for new rows.
@@ -132,6 +231,9 @@ class MiniTabPFNClassifier(TableClassifier, _MiniTabPFN):
         Seeds the members. No global generator is used.
     categorical_features : list of str or int, optional
         The names or positions of columns whose numbers are category codes.
+    class_weight : dict or "balanced", optional
+        A weight for each label, by which its probability is multiplied. "balanced" predicts as if
+        all classes were equally common.
 
     Attributes
     ----------
@@ -145,11 +247,33 @@ class MiniTabPFNClassifier(TableClassifier, _MiniTabPFN):
         The encoded training rows, and their indices into `classes_`.
     """
 
+    class_weight: dict[Any, float] | str | None = None
+
+    _class_weights = np.ones(1)
+
+    def _fit_targets(self, y: Any) -> np.ndarray:
+        return self._fit_classes(self.x_train_, y)
+
+    def _fit_class_weights(self, table: LabelledRows) -> None:
+        wanted, totals = self.class_weight, np.bincount(table.y_N, table.weight_N)
+        if wanted is None or wanted == "balanced":
+            self._class_weights = 1 / totals if wanted else np.ones(1)
+        elif isinstance(wanted, dict):
+            weights = compute_class_weight(wanted, classes=self.classes_, y=self.classes_)
+            self._class_weights = check_weights(weights, "class_weight")
+        else:
+            raise UserError(
+                f"class_weight is {wanted!r}; give balanced, or a weight for each label"
+            )
+
+    @_predicting()
     def _predict_encoded(self, x: Floats) -> Floats:
-        return self.ensemble_.probabilities(x)
+        # By Bayes' rule, weighting a class's rows multiplies its probability.
+        weighted = self._learner.probabilities(x[:, self.schema_.used]) * self._class_weights
+        return weighted / weighted.sum(1, keepdims=True)
 
 
-class MiniTabPFNRegressor(TableRegressor, _MiniTabPFN):
+class MiniTabPFNRegressor(_MiniTabPFN, TableRegressor):
     """Predict a number's whole distribution with a pretrained network.
 
     `fit` changes no weight. It encodes the context once, so `predict` pays only for new rows.
@@ -177,9 +301,14 @@ class MiniTabPFNRegressor(TableRegressor, _MiniTabPFN):
         The encoded training rows, and their targets.
     """
 
-    def _predict_encoded(self, x: Floats) -> Floats:
-        return self.ensemble_.mixture(x).mean[0].numpy()
+    def _distribution(self, x: Floats) -> TargetDistribution:
+        return self._learner.distribution(x[:, self.schema_.used])
 
+    @_predicting()
+    def _predict_encoded(self, x: Floats) -> Floats:
+        return self._distribution(x).mean[0].numpy()
+
+    @_predicting()
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Predict quantiles of the target.
 
@@ -198,10 +327,11 @@ class MiniTabPFNRegressor(TableRegressor, _MiniTabPFN):
         levels = torch.tensor(np.atleast_1d(np.array(quantiles, dtype=np.float64)))
         if levels.ndim != 1 or not ((levels > 0) & (levels < 1)).all():
             raise UserError(f"quantiles are {quantiles!r}; give a list of numbers between 0 and 1")
-        return self._map_chunks(lambda x: self.ensemble_.mixture(x).quantiles(levels)[0].numpy(), X)
+        return self._map_chunks(lambda x: self._distribution(x).quantiles(levels)[0].numpy(), X)
 
-    def predict_distribution(self, X: Any) -> Mixture:
-        """Predict the target's distribution, as a mixture of Gaussians for each row.
+    @_predicting()
+    def predict_distribution(self, X: Any) -> TargetDistribution:
+        """Predict the target's distribution for each row.
 
         Parameters
         ----------
@@ -210,17 +340,37 @@ class MiniTabPFNRegressor(TableRegressor, _MiniTabPFN):
 
         Returns
         -------
-        Mixture
+        TargetDistribution
             Its `log_prob`, `cdf` and `crps` take and return tensors of shape (1, n_rows).
         """
         x = self._encode(X)
-        return self.ensemble_.mixture(x)
+        return self._distribution(x)
 
 
 def _loss(estimator: _MiniTabPFN, x: Floats, y: np.ndarray) -> float:
     if is_classifier(estimator):
         return log_loss(y, estimator._predict_encoded(x), estimator.classes_)
     return root_mean_squared_error(y, estimator._predict_encoded(x))
+
+
+def check_weights(weights: ArrayLike, name: str = "sample_weight") -> Floats:
+    """Return one finite weight from 0 up for each row or class, or raise an error."""
+    values = check_array(weights, dtype=np.float64, ensure_2d=False, input_name=name)
+    if values.ndim != 1 or values.min() < 0 or values.max() == 0:
+        raise UserError(f"{name} must be one list of weights from 0 up that are not all zero")
+    return values
+
+
+def _ready(checkpoint: Any, device: torch.device, n_rows: int) -> InContextModel:
+    """Return the network on this device, in the precision for this many rows, and not training."""
+    network, double = checkpoint, n_rows <= DOUBLE_ROWS
+    if not isinstance(network, InContextModel):
+        file = find_checkpoint(network).resolve()
+        network = _cached_network(file, (file.stat().st_mtime_ns, file.stat().st_size), double)
+    dtype, weight = torch.float64 if double else torch.float32, next(network.parameters())
+    if (weight.device, weight.dtype, network.training) == (device, dtype, False):
+        return network
+    return copy.deepcopy(network).to(device, dtype).eval()
 
 
 @lru_cache(maxsize=4)

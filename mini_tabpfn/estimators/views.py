@@ -7,11 +7,14 @@ the plain table. The others see a random subset of its columns, some of them tra
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import Flags
 
 MAX_CODES = 12  # a column with at most this many values may hold category codes
+MAX_COLUMNS = 500  # that the network is shown; mixing them in pairs takes quadratic time and memory
+SCREENING_BINS, SHRINKAGE_ROWS = 6, 20  # few, well-filled bins tell a real effect from chance
 MAX_SAMPLE_ROWS = 10_000  # enough to find a column's ranks and distinct values
 
 
@@ -24,7 +27,7 @@ class ViewSpec:
     fraction: float = 1.0  # of the columns that the member sees
 
 
-VIEW_SPECS = (
+RECIPES = (
     ViewSpec(),
     ViewSpec(codes=True),
     ViewSpec(ranks=True),
@@ -43,8 +46,8 @@ def automatic_members(n_rows: int, n_columns: int) -> int:
 
 
 def _spec_of(member: int, has_codes: bool) -> ViewSpec:
-    """Members past the end of `VIEW_SPECS` repeat it, on random subsets of the columns."""
-    specs = [spec for spec in VIEW_SPECS if has_codes or spec != ViewSpec(codes=True)]
+    """Members past the end of `RECIPES` repeat it, on random subsets of the columns."""
+    specs = [spec for spec in RECIPES if has_codes or spec != ViewSpec(codes=True)]
     spec = specs[member % len(specs)]
     return spec if member < len(specs) else ViewSpec(spec.ranks, spec.codes, fraction=0.8)
 
@@ -89,3 +92,24 @@ class View:
             # A new value takes the nearest code, since these are numbers after all.
             seen[:, j] = np.interp(seen[:, j], values, np.arange(len(values))).round()
         return seen
+
+
+def strongest_columns(
+    x_NP: Floats, y_N: np.ndarray, nominal_P: Flags, n_classes: int | None
+) -> np.ndarray:
+    """Return the `MAX_COLUMNS` columns whose bins explain most of the target, beyond chance."""
+    y_N, rows = y_N[:: 1 + len(y_N) // MAX_SAMPLE_ROWS], x_NP[:: 1 + len(y_N) // MAX_SAMPLE_ROWS]
+    y_NK = pd.get_dummies(y_N, dtype=float) if n_classes else pd.Series(y_N).rank().to_frame()
+    y_NK = (y_NK - y_NK.mean()).to_numpy()
+    strengths = []
+    for column_N, nominal in zip(rows.T, nominal_P, strict=True):
+        if not nominal:
+            column_N = (
+                pd.Series(column_N).rank(pct=True) * (SCREENING_BINS - 1e-9) // 1
+            ).to_numpy()
+        _, bin_N, sizes = np.unique(column_N, return_inverse=True, return_counts=True)
+        sums = np.stack([np.bincount(bin_N, output_N) for output_N in y_NK.T])
+        # The sum of squares that the bins' shrunk means explain, less its value for pure noise.
+        excess = np.square(sums).sum(0) - y_NK.var(0).sum() * sizes
+        strengths.append((excess / (sizes + SHRINKAGE_ROWS)).sum())
+    return np.sort(np.argsort(strengths, kind="stable")[-MAX_COLUMNS:])

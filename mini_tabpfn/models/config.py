@@ -11,6 +11,7 @@ LAYER_KINDS = {
     "ridge": "mini_tabpfn.models.ridge.ridge_layer:RidgeLayer",
     "attention": "mini_tabpfn.models.ridge.attention_layer:AttentionLayer",
 }
+MAX_REPEATS = 16  # each takes as much time and memory as a layer
 
 
 @dataclass
@@ -24,6 +25,9 @@ class ModelConfig:
         default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention", "attention"]
     )
 
+    max_repeats: int = 1
+    """The most times that the last ridge layer but one runs. Larger tables take more of them."""
+
     # False is for ablations.
     read_rows: bool = True
     """Whether the row tokens shape the ridge layers' kernels."""
@@ -33,6 +37,12 @@ class ModelConfig:
     def __post_init__(self) -> None:
         if self.width < 8 or self.width % 2:
             raise UserError(f"model.width is {self.width}: choose an even number from 8 up.")
+        most = MAX_REPEATS if list(self.layers).count("ridge") >= 3 else 1
+        if not 1 <= self.max_repeats <= most:
+            raise UserError(
+                f"model.max_repeats is {self.max_repeats}: choose from 1 to {MAX_REPEATS}, "
+                "and 1 unless model.layers has three ridge layers or more."
+            )
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
             kinds = ", ".join(LAYER_KINDS)
             raise UserError(f"model.layers is {list(self.layers)}: list some of {kinds}.")

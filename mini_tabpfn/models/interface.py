@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from mini_tabpfn.data.episode import Batch, Context
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.models.predictions import Prediction
+from mini_tabpfn.models.predictions import Prediction, concatenate
 
 
 class InContextModel(nn.Module, ABC):
@@ -80,8 +80,7 @@ class InContextModel(nn.Module, ABC):
                 x_context, y_context, x_query, context_mask, nominal, strict=True
             )
         ]
-        fields = zip(*(vars(part).values() for part in parts), strict=True)
-        return type(parts[0])(*(torch.cat(tensors) for tensors in fields))
+        return concatenate(parts)
 
     def predict(self, batch: Batch) -> Prediction:
         """Run `forward` on a batch, whose query labels stay behind."""

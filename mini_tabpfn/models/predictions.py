@@ -5,6 +5,7 @@ Shape letters: B episodes, Q query rows, K classes, M components, L quantile lev
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -106,3 +107,9 @@ def _mean_absolute(mean: Tensor, scale: Tensor) -> Tensor:
 
 
 Prediction = ClassPrediction | Mixture
+
+
+def concatenate(parts: Sequence[Prediction]) -> Prediction:
+    """Join the predictions for several batches of episodes into one."""
+    fields = zip(*(vars(part).values() for part in parts), strict=True)
+    return parts[0] if len(parts) == 1 else type(parts[0])(*map(torch.cat, fields))

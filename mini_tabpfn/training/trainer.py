@@ -22,13 +22,14 @@ import torch
 from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.interface import InContextModel
+from mini_tabpfn.models.precision import exact_float32
+from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.training import gradients, schedule
 from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
 from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
-from mini_tabpfn.training.threads import thread_pool
 
 # Scores the model at every validation. Its results are logged, and have no effect on the run.
 Monitor = Callable[[InContextModel], dict[str, float]]
@@ -150,6 +151,7 @@ class Trainer:
         with (
             gradients.process_group(self.device),
             thread_pool(self.threads) as pool,
+            exact_float32(),  # for the backward passes; the network sees to its forward passes
             deferred_signals() as signals,
         ):
             parameters = self.optimizer.parameters

@@ -203,7 +203,6 @@ def test_thousands_of_duplicate_rows_are_solved(family):
     settings = {"n_estimators": 1} if family == "MiniTabPFN" else {"max_updates": 60}
     model = new(family, "Classifier", **settings).fit(x, x[:, 0] ^ x[:, 1])
     assert model.predict([[0, 0], [0, 1], [1, 0], [1, 1]]).tolist() == [0, 1, 1, 0]
-    assert family != "MiniTabPFN" or model.ensemble_.dtype == torch.float32  # no failed first try
 
 
 def test_a_row_alone_equals_itself_in_a_batch_on_a_large_smooth_table():

@@ -1,6 +1,8 @@
-"""What is particular to the pretrained estimators: the cache, distributions and large tables."""
+"""What is particular to the pretrained estimators: the cache, distributions, limits, threads."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.integrate import cumulative_trapezoid
+from sklearn.datasets import make_friedman1
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -17,8 +20,9 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators import ensemble, guide, partition
-from mini_tabpfn.estimators.views import VIEW_SPECS
+from mini_tabpfn.estimators import ensemble, preparation, views
+from mini_tabpfn.estimators.views import RECIPES
+from mini_tabpfn.models.precision import exact_float32
 from mini_tabpfn.models.ridge.network import RidgeNetwork
 from mini_tabpfn.training.checkpoint import load_network
 
@@ -30,15 +34,7 @@ Y = np.sin(2 * X[:, 0]) + X[:, 1] + np.random.default_rng(1).normal(0, 0.1, 1200
 def regressor():
     """With every kind of view, on rows that give each something to do."""
     x = np.column_stack([X[:150, :3], X[:150, 3].round()])
-    return MiniTabPFNRegressor(n_estimators=len(VIEW_SPECS) + 1).fit(x, np.exp(Y[:150]))
-
-
-@pytest.fixture
-def small_leaves(monkeypatch):
-    """Makes 1,000 rows a large table."""
-    for module in (partition, ensemble):
-        monkeypatch.setattr(module, "WHOLE_ROWS", 300)
-    monkeypatch.setattr(partition, "LEAF_ROWS", 200)
+    return MiniTabPFNRegressor(n_estimators=len(RECIPES) + 1).fit(x, np.exp(Y[:150]))
 
 
 @pytest.mark.filterwarnings("ignore:Skipping check check_array_api_input")
@@ -78,8 +74,8 @@ def test_density_cdf_quantiles_and_mean_agree_with_numerical_integration(regress
     assert (np.diff(quantiles) > 0).all()
     grid = np.linspace(*regressor.predict_quantiles(row, [1e-8, 1 - 1e-8])[0], 20_000)
     mixture, points = regressor.predict_distribution(row), torch.tensor(grid[None])
-    density = mixture.log_prob(points).exp()[0].numpy()
-    cdf = cumulative_trapezoid(density, grid, initial=0)
+    density = mixture.log_prob(points + 1e-12).exp()[0].numpy()
+    cdf = mixture.cdf(points)[0, 0].item() + cumulative_trapezoid(density, grid, initial=0)
     np.testing.assert_allclose(mixture.cdf(points)[0], cdf, atol=1e-4)
     np.testing.assert_allclose(np.interp(quantiles, grid, cdf), levels, atol=1e-4)
     assert np.trapezoid(density * grid, grid) == pytest.approx(regressor.predict(row)[0], abs=1e-3)
@@ -93,7 +89,8 @@ def test_quantiles_follow_scale_and_shift_and_cover_the_truth():
     y = np.exp(Y / 2)
     plain = interval(y)
     np.testing.assert_allclose(interval(y * 1e-9) * 1e9, plain, atol=5e-3)
-    np.testing.assert_allclose(interval(y + 1e9) - 1e9, plain, atol=5e-3)
+    # Only the floor at zero does not move with the target.
+    np.testing.assert_allclose((interval(y + 1e9) - 1e9).clip(plain.min()), plain, atol=5e-3)
     assert 0.8 < np.mean((plain[:, 0] < y[800:]) & (y[800:] < plain[:, 1])) < 0.99
 
 
@@ -130,6 +127,8 @@ def test_permutation_importance_finds_the_columns_that_matter(estimator, y):
     ("settings", "cause"),
     [
         ({"n_estimators": 0}, "n_estimators"),
+        ({"n_estimators": 10**8}, "n_estimators"),
+        ({"n_estimators": 1e8}, "n_estimators"),
         ({"n_estimators": "many"}, "n_estimators"),
         ({"device": "abacus"}, "not available"),
         ({"checkpoint": "nowhere"}, "does not exist"),
@@ -158,52 +157,83 @@ def test_a_model_pickled_on_a_gpu_loads_without_one(regressor, monkeypatch):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(regressor)).predict(X[:5]), expected)
 
 
-def test_a_large_table_uses_every_row_in_bounded_contexts(small_leaves, monkeypatch):
-    model = MiniTabPFNRegressor(n_estimators=2).fit(X[:1000], Y[:1000])
-    for member in range(2):
-        contexts = [rows for place, rows in model.ensemble_.rows.items() if place[0] == member]
-        assert max(map(len, contexts)) <= 300
-        assert set(np.concatenate(contexts)) == set(range(1000))
-    assert model.score(X[1000:], Y[1000:]) > 0.97
-    predicted = model.predict(X[1000:])
-    assert model.predict(X[-1:])[0] == pytest.approx(predicted[-1], abs=1e-3)
-    assert model.embed(X[:3]).shape[0] == 3
-
+def test_members_past_the_cache_give_the_same_answers(monkeypatch):
+    predicted = MiniTabPFNRegressor(n_estimators=3).fit(X[:60], Y[:60]).predict(X[-20:])
     monkeypatch.setattr(ensemble, "CACHE_BYTES", 1)
-    model.fit(X[:1000], Y[:1000])
-    np.testing.assert_array_equal(model.predict(X[1000:]), predicted)
-    assert len(model.ensemble_.contexts) == 1
+    monkeypatch.setattr(ensemble, "SIDE_BY_SIDE_CELLS", 1)
+    model = MiniTabPFNRegressor(n_estimators=3).fit(X[:60], Y[:60])
+    assert len(model.ensemble_.caches) == 1
+    np.testing.assert_array_equal(model.predict(X[-20:]), predicted)
 
 
-def test_a_large_wide_table_with_classes_that_some_leaves_lack(small_leaves, monkeypatch):
-    monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 6)
+def test_a_table_past_the_column_limit_keeps_the_columns_that_matter(monkeypatch):
+    for module in (ensemble, views):
+        monkeypatch.setattr(module, "MAX_COLUMNS", 6)
     x = np.column_stack([np.random.default_rng(2).normal(size=(1200, 40)), X])
-    y = np.digitize(X[:, 1], [-1, 0, 0.2, 1])
-    model = MiniTabPFNClassifier(n_estimators=1).fit(x[:1000], y[:1000])
-    probabilities = model.predict_proba(x[1000:])
-    assert (probabilities > 0).all()
-    np.testing.assert_allclose(probabilities.sum(1), 1)
-    assert model.score(x[1000:], y[1000:]) > 0.9
+    for model, y in (
+        (MiniTabPFNRegressor(n_estimators=1), X[:, 0] ** 2 + X[:, 1]),
+        (MiniTabPFNClassifier(n_estimators=1), X[:, 0] ** 2 + X[:, 1] > 1),
+    ):
+        assert {40, 41} <= set(model.fit(x[:300], y[:300]).ensemble_.columns)
+        assert len(model.ensemble_.columns) == 6
+        assert model.score(x[1000:], y[1000:]) > 0.9
 
 
-@pytest.mark.parametrize("n_classes", [None, 2, 4, 12])
-def test_a_large_tables_answer_lies_halfway_to_its_guides(small_leaves, monkeypatch, n_classes):
-    y = Y if n_classes is None else Y.argsort().argsort() * n_classes // len(Y)
-    model = (MiniTabPFNClassifier if n_classes else MiniTabPFNRegressor)().fit(X[:400], y[:400])
-    answer, answers = getattr(model, "predict_proba", model.predict), {}
-    for share in (0, 0.5, 1):
-        monkeypatch.setattr(guide, "SHARE", share)
-        answers[share] = answer(X[1000:])
-    np.testing.assert_allclose(answers[0.5], (answers[0] + answers[1]) / 2, atol=1e-9)
-    assert np.array_equal(answers[0], answers[1]) == (n_classes == 12)  # its guide pools classes
-    assert model.score(X[1000:], y[1000:]) > {None: 0.85, 2: 0.85, 4: 0.7, 12: 0.4}[n_classes]
+def test_a_table_past_the_row_limit_is_sampled_with_every_class(monkeypatch):
+    monkeypatch.setattr(preparation, "MAX_CONTEXT_ROWS", 100)
+    y = np.where(np.arange(1200) == 7, 2, Y > 0)
+    with pytest.warns(UserWarning, match="random 100 of the 1,000"):
+        model = MiniTabPFNClassifier(n_estimators=1).fit(X[:1000], y[:1000])
+    assert np.bincount(model.ensemble_.rows.y_N)[2] == 1
+    assert model.score(X[1000:], y[1000:]) > 0.85
 
 
-def test_rows_that_no_tree_can_split_keep_their_class_shares(small_leaves):
-    x = np.arange(2000)[:, None] % 2
-    y = np.arange(2000) // 2 % 10 < np.where(x[:, 0], 8, 3)
-    model = MiniTabPFNClassifier(n_estimators=1).fit(x, y)
-    for rows in model.ensemble_.rows.values():
-        assert len(rows) <= 300
-        assert y[rows].mean() == pytest.approx(0.8 if x[rows[0], 0] else 0.3, abs=0.06)
-    assert model.predict([[0], [1]]).tolist() == [False, True]
+def test_intervals_hold_on_a_wide_table():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(520, 160))
+    y = x[:, :5].sum(1) + rng.normal(size=520)
+    model = MiniTabPFNRegressor(n_estimators=1).fit(x[:120], y[:120])
+    low, high = model.predict_quantiles(x[120:], [0.05, 0.95]).T
+    assert 0.84 < np.mean((low < y[120:]) & (y[120:] < high)) < 0.97
+
+
+def test_float32_does_not_spoil_a_target_with_little_noise():
+    x, y = make_friedman1(1000, noise=0.1, random_state=0)
+    errors = MiniTabPFNRegressor().fit(x[:700], y[:700]).predict(x[700:]) - y[700:]
+    assert np.sqrt(np.mean(errors**2)) < 0.15
+
+
+def test_a_lower_matmul_precision_is_suspended_and_restored():
+    def predicted():
+        return MiniTabPFNRegressor(n_estimators=1).fit(X[:300], Y[:300]).predict(X[-50:])
+
+    expected = predicted()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with exact_float32():
+            assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        np.testing.assert_array_equal(predicted(), expected)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+def test_threads_change_no_answer_and_a_forked_process_gets_one():
+    code = """
+import multiprocessing, numpy as np, torch
+from mini_tabpfn import MiniTabPFNRegressor
+x = np.random.default_rng(0).normal(size=(1000, 5))
+def answer(rows):
+    return model.predict_quantiles(rows, [0.1, 0.9])
+answers = []
+for threads in (1, 2):
+    torch.set_num_threads(threads)
+    model = MiniTabPFNRegressor(n_estimators=2).fit(x[:300], x[:300, 0])
+    answers.append(answer(x))
+    assert torch.get_num_threads() == threads
+torch.ones(500, 500) @ torch.ones(500, 500)  # starts the threads that a fork does not copy
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    answers.append(pool.apply_async(answer, [x]).get(120))
+assert (answers[0] == answers[1]).all() and (answers[0] == answers[2]).all()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

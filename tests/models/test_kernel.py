@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from mini_tabpfn.models.ridge import kernel, likelihood
 from mini_tabpfn.models.ridge.backward import MaternGram, QuadraticForms, Solve
+from mini_tabpfn.models.ridge.cells import FEATURES, Cells
 from mini_tabpfn.models.ridge.gaussian_process import predict_queries, solve_context
 from mini_tabpfn.models.ridge.kernel import KernelInputs
 
@@ -28,11 +29,11 @@ def assert_same_values_and_gradients(by_hand, by_autograd, inputs, used):
 @pytest.mark.parametrize("used", [[0], [1], [2], [3], [0, 1, 2, 3]])
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_the_matern_gradient_is_autograds(symmetric, used):
-    inputs = random((2, 2, 4, 3), (2, 2, 5, 3), (2, 2, 4), (2, 2, 5))
-    a, b, log_a, log_b = inputs
+    inputs = random((2, 2, 4, 3), (2, 2, 5, 3), (2, 2, 4), (2, 2, 5), (2, 2, 4, 5))
+    a, b, log_a, log_b, levels = inputs
     if symmetric:
-        b, log_b = a, log_a
-    arguments = a, b, log_a, log_b, b.square().sum(-1)
+        b, log_b, levels = a, log_a, levels[..., :4]
+    arguments = a, b, log_a, log_b, b.square().sum(-1), levels.square()
     outputs = MaternGram.apply(*arguments), kernel.matern_gram(*arguments)
     assert_same_values_and_gradients(*outputs, inputs, used)
 
@@ -55,6 +56,11 @@ def test_the_quadratic_forms_gradient_is_autograds():
     assert_same_values_and_gradients(by_hand, by_autograd, inputs, [0])
 
 
+def kernel_inputs(cells, log_amplitudes, inv_lengthscales):
+    scales = inv_lengthscales, inv_lengthscales[:, :2, None]
+    return KernelInputs(Cells(cells, None), cells[:, :, 0, :0], log_amplitudes, *scales)
+
+
 def textbook_kernel(rows):
     """The Gram matrix of the first episode's rows."""
     points, amplitudes = rows.points_BTNX[0], rows.log_amplitudes_BTN[0].exp()
@@ -64,12 +70,12 @@ def textbook_kernel(rows):
 
 
 def test_queries_and_left_out_rows_get_the_textbook_posterior():
-    points, log_amplitudes, features, log_noise, y = random(
-        (1, 2, 7, 3), (1, 2, 7), (1, 7, 3), (1, 6, 1), (1, 6, 2)
+    cells, log_amplitudes, scales, log_noise, y = random(
+        (1, 7, 1, 3), (1, 2, 7), (1, 3, 3), (1, 6, 1), (1, 6, 2)
     )
 
     def rows(part):
-        return KernelInputs(points[:, :, part], log_amplitudes[:, :, part], features[:, part])
+        return kernel_inputs(cells[:, part], log_amplitudes[:, :, part], scales)
 
     solution = solve_context(rows(slice(6)), y, log_noise.exp())
     loo_pred, loo_var = solution.leave_one_out(with_variance=True)
@@ -87,15 +93,14 @@ def test_queries_and_left_out_rows_get_the_textbook_posterior():
 def test_the_column_stats_and_the_step_follow_the_marginal_likelihood(monkeypatch):
     monkeypatch.setattr(likelihood, "VAR_EPS", 0)
     cells, log_weights, log_amplitudes, log_noise, y = random(
-        (1, 9, 2, 3), (1, 3, 6), (1, 2, 9), (1, 9, 1), (1, 9, 1)
+        (1, 9, 2, FEATURES), (1, 3, 2 * FEATURES), (1, 2, 9), (1, 9, 1), (1, 9, 1)
     )
 
     def rows_at(log_hyperparams):
         log_scales = torch.cat([log_hyperparams[:2], log_hyperparams[4:5] / 2])[:, None]
-        inv_lengthscales = (log_weights / 2 - 1 + log_scales).exp()
-        scaled = cells.flatten(2)[:, None] * inv_lengthscales[:, :, None]
+        inv_lengthscales = (log_weights / 2 - 2 + log_scales).exp()
         shifted = log_amplitudes + log_hyperparams[2:4, None] / 2
-        return KernelInputs(scaled[:, :2], shifted, scaled[:, 2]), inv_lengthscales
+        return kernel_inputs(cells, shifted, inv_lengthscales), inv_lengthscales
 
     def covariance_at(log_hyperparams):
         noise = solution.noise_BC1.detach().flatten() * log_hyperparams[5].exp()
@@ -104,7 +109,8 @@ def test_the_column_stats_and_the_step_follow_the_marginal_likelihood(monkeypatc
     start = torch.zeros(6, dtype=torch.float64, requires_grad=True)
     rows, inv_lengthscales = rows_at(start)
     solution = solve_context(rows, y, log_noise.exp())
-    stats, _, step = likelihood.marginal_likelihood_grads(solution, cells, inv_lengthscales)
+    sums = likelihood.likelihood_sums(solution)
+    stats, _, step = likelihood.marginal_likelihood_grads(sums, inv_lengthscales)
 
     covariance = covariance_at(start)
     alpha = torch.linalg.solve(covariance, y.flatten())

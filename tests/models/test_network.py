@@ -78,13 +78,15 @@ def test_any_cells_give_a_finite_answer(cells, n_context, n_classes):
     assert numbers(prediction).isfinite().all()
 
 
-def test_levels_have_distinct_codes_and_an_unseen_one_has_none():
-    x = torch.arange(200.0).repeat(2)[None, :, None]
-    encoder, features = CellEncoder.fit(x, torch.tensor([[True]]), torch.float32)
-    assert len(features[0, :, 0].unique(dim=0)) > 190
+def test_levels_are_all_distinct_and_an_unseen_one_is_none_of_them():
+    x = torch.arange(800.0).repeat(2)[None, :, None]
+    encoder, cells = CellEncoder.fit(x, torch.tensor([[True]]), torch.float32)
     unseen = encoder(torch.tensor([[[7.5], [900.0]]]))
-    assert torch.equal(unseen[0, 0], unseen[0, 1])
-    assert (features - unseen[:, :1]).norm(dim=-1).min() > 0.9
+    known, new = (
+        torch.cat([rows.features_BND[0], rows.levels.ids_BGN[0].T], 1) for rows in (cells, unseen)
+    )
+    assert len(known.unique(dim=0)) == 800
+    assert len(torch.cat([known, new]).unique(dim=0)) == 801
 
 
 @every_model
@@ -111,7 +113,7 @@ def test_an_untrained_network_mixes_the_two_columns_whose_difference_matters():
     network = build_network(ModelConfig(), seed=0).double()
     nominal = torch.zeros(1, 4, dtype=torch.bool)
     context = network.encode(Context(x, (2 * (x[..., 0] - x[..., 1])).cos(), nominal, None))
-    mix = context.layer_caches[2].mix_BZPP[0, 0].detach().fill_diagonal_(0)
+    mix = context[0].layer_caches[2][1].mix_BZPP[0, 0].detach().fill_diagonal_(0)
     assert max(mix[0, 1], mix[1, 0]) < -mix[2:].abs().max()
 
 

@@ -17,9 +17,9 @@ from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.bayes import known_noise
 from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.task_baselines import score_baseline
+from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.config import available_cores
-from mini_tabpfn.training.threads import thread_pool
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ W, V   `model.width`, and half of it
 H, J   attention heads (3), and coordinates of one head's key
 I      hidden units of the network that mixes a pair of columns (W / 4)
 M      components of the predicted Gaussian mixture (4)
+G      nominal columns that have rare levels
+L      ids of the rare levels in such a column
+O      global features, which link the blocks of a large context
+Y      coordinates of the sketch by which a large context is cut into blocks (64)
 E      auxiliary features; how many depends on the network that reads them
 ====== ==========================================================================================
 

@@ -10,6 +10,8 @@ other, and a context row never attends to itself. `attend` does the attention an
 """
 
 import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +19,15 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from mini_tabpfn.models.config import ModelConfig
-from mini_tabpfn.models.ridge.blocks import VAR_EPS, normed, rms, zero_linear
+from mini_tabpfn.models.ridge.blocks import VAR_EPS, normed, zero_linear
+from mini_tabpfn.models.ridge.cells import Cells
 from mini_tabpfn.models.ridge.columns import LOCAL, SMOOTH, ColumnState
 from mini_tabpfn.models.ridge.kernel import squared_distances
 from mini_tabpfn.models.ridge.layer import Layer
+from mini_tabpfn.models.ridge.partition import EXACT_ROWS, Partition, join
 from mini_tabpfn.models.ridge.rows import RowState, RowUpdate
 from mini_tabpfn.models.ridge.targets import Targets
+from mini_tabpfn.models.threads import parallel_map
 
 HEADS, KEY_WIDTH = 3, 3
 # The first head starts as a nearest-neighbour rule, and the last looks for rows with like keys.
@@ -34,27 +39,45 @@ GATE_BIAS, LAST_GATE_BIAS = 0.0, -1.0  # neighbours' residuals are noisy: take 5
 MASKED = -1e30  # a logit that gets no attention; -inf would give NaN for a context of one row
 
 
-class AttentionContext(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class AttentionContext:
     """All that `attend` needs of the context rows."""
 
-    points_BCD: Tensor
-    sq_norms_BC: Tensor  # of the points
+    cells: Cells
+    ard_weights_B1D: Tensor
     sharpness_BH11: Tensor
-    keys_BHCJ: Tensor  # with -|key|^2 / 2 appended, so that a dot product ranks them by distance
+    keys_BHCJ: Tensor  # ends in log(row weight) - |key|^2 / 2, which completes the logit
     values_B1CE: Tensor  # for each output: the standardised residual, the label, and |the first|
+
+    @cached_property
+    def points(self) -> tuple[Tensor, Tensor]:
+        """The weighted features [B, C, D], and their squared norms [B, C]."""
+        points_BCD = self.cells.features_BND * self.ard_weights_B1D.sqrt()
+        return points_BCD, points_BCD.square().sum(-1)
+
+    def take(self, index_C: Tensor) -> "AttentionContext":
+        """Return some of the rows."""
+        keys_BHCJ, values_B1CE = self.keys_BHCJ[:, :, index_C], self.values_B1CE[:, :, index_C]
+        cells = self.cells.take(index_C)
+        return replace(self, cells=cells, keys_BHCJ=keys_BHCJ, values_B1CE=values_B1CE)
 
 
 def attend(
-    context: AttentionContext, points_BND: Tensor, keys_BHNJ: Tensor, leave_out: bool
+    context: AttentionContext, cells: Cells, keys_BHNJ: Tensor, leave_out: bool
 ) -> tuple[Tensor, Tensor]:
     """Return each head's weighted mean of the values [B, H, N, E], and its largest weight.
 
     With `leave_out`, the rows are the context rows themselves, and none attends to itself.
     """
-    sq_dists_BNC = squared_distances(points_BND, context.points_BCD, context.sq_norms_BC)
-    dists_B1NC = (sq_dists_BNC.clamp(min=0) + VAR_EPS).sqrt()[:, None]
+    ard_weights_B1D, others = context.ard_weights_B1D, context.cells.levels
+    points_BND = context.points[0] if leave_out else cells.features_BND * ard_weights_B1D.sqrt()
+    sq_dists_B1NC = squared_distances(points_BND, *context.points)[:, None]
+    if cells.levels is not None and others is not None:
+        gram_B1NC = cells.levels.gram(others, ard_weights_B1D)
+        sq_dists_B1NC = sq_dists_B1NC + cells.levels.sq_dists(others, ard_weights_B1D, gram_B1NC)
+    dists_B1NC = (sq_dists_B1NC.clamp(min=0) + VAR_EPS).sqrt()
     logits_BHNC = pad(keys_BHNJ, (0, 1), value=1.0) @ context.keys_BHCJ.mT
-    logits_BHNC = logits_BHNC.addcmul(dists_B1NC, -context.sharpness_BH11)
+    logits_BHNC = logits_BHNC.addcmul_(dists_B1NC, -context.sharpness_BH11)
     if leave_out:
         with torch.no_grad():  # these get no attention, and so no gradient
             logits_BHNC.diagonal(dim1=2, dim2=3).fill_(MASKED)
@@ -62,13 +85,32 @@ def attend(
     return weights_BHNC @ context.values_B1CE, weights_BHNC.max(-1, keepdim=True).values
 
 
+def attend_in_blocks(
+    context: AttentionContext,
+    partition: Partition,
+    cells: Cells,
+    keys_BHNJ: Tensor,
+    leave_out: bool,
+) -> list[Tensor]:
+    """Do what `attend` does, with each row attending only to the block that it falls in."""
+
+    def in_block(number: int, index_N: Tensor) -> tuple[Tensor, Tensor]:
+        block = context.take(partition.blocks[number])
+        return attend(block, cells.take(index_N), keys_BHNJ[:, :, index_N], leave_out)
+
+    if not leave_out:
+        return partition.map_queries(in_block, cells)
+    jobs = list(enumerate(partition.blocks))
+    return join(parallel_map(lambda job: in_block(*job), jobs), partition.blocks)
+
+
 class AttentionParams(NamedTuple):
     """The scales that a layer chose for one table, and the context rows under them."""
 
-    inv_lengthscales_B1D: Tensor
     key_scale_BH11: Tensor
     rmse_B1K: Tensor  # the unit of the residuals among the values
     context: AttentionContext
+    partition: Partition | None  # None if the context is one block
 
 
 class AttentionLayer(Layer):
@@ -104,25 +146,28 @@ class AttentionLayer(Layer):
         """Choose the scales, and compute the context's points, keys and values."""
         y_BCK = targets.y_BCK
         residual_BCK = y_BCK - rows.estimate_BNK
-        rmse_B1K = rms(residual_BCK)
+        rmse_B1K = targets.rms(residual_BCK)
         std_residual_BCK = residual_BCK / rmse_B1K
         shifts = self.scale_head(normed(columns.table_token_BW))
         init = y_BCK.new_tensor(INIT_LOG_SHARPNESS + INIT_LOG_KEY_SCALE)
         scales = (shifts.clamp(-MAX_LOG_SHIFT, MAX_LOG_SHIFT) + init).exp()
         sharpness_BH11, key_scale_BH11 = scales[..., None, None].chunk(2, 1)
         ard_weights_BPF = columns.log_ard_weights_BPFR[..., [SMOOTH, LOCAL]].exp().mean(-1)
-        inv_lengthscales_B1D = ard_weights_BPF.flatten(1)[:, None].sqrt()
+        ard_weights_B1D, n_context = ard_weights_BPF.flatten(1)[:, None], rows.cells.n_rows
         keys_BHCJ = self._keys(rows, key_scale_BH11)
-        points_BCD = rows.cells_BNPF.flatten(2) * inv_lengthscales_B1D
+        bias_BHC1 = targets.weight_BC1[:, None].log() - keys_BHCJ.square().sum(-1, keepdim=True) / 2
         context = AttentionContext(
-            points_BCD=points_BCD,
-            sq_norms_BC=points_BCD.square().sum(-1),
+            cells=rows.cells,
+            ard_weights_B1D=ard_weights_B1D,
             # A softmax over more rows is flatter, which the log of their number makes up for.
-            sharpness_BH11=sharpness_BH11 * math.log(y_BCK.shape[1] + 1),
-            keys_BHCJ=torch.cat([keys_BHCJ, keys_BHCJ.square().sum(-1, keepdim=True) / -2], -1),
+            sharpness_BH11=sharpness_BH11 * math.log(n_context + 1),
+            keys_BHCJ=torch.cat([keys_BHCJ, bias_BHC1], -1),
             values_B1CE=torch.cat([std_residual_BCK, y_BCK, std_residual_BCK.abs()], -1)[:, None],
         )
-        return AttentionParams(inv_lengthscales_B1D, key_scale_BH11, rmse_B1K, context)
+        partition = None
+        if n_context > EXACT_ROWS:
+            partition = Partition.fit(rows.cells, ard_weights_B1D)
+        return AttentionParams(key_scale_BH11, rmse_B1K, context, partition)
 
     def _keys(self, rows: RowState, key_scale_BH11: Tensor) -> Tensor:
         """Return [B, H, N, J]: for each output, the row's estimate and learned coordinates."""
@@ -135,9 +180,14 @@ class AttentionLayer(Layer):
         self, params: AttentionParams, rows: RowState, targets: Targets, leave_out: bool
     ) -> tuple[Tensor, list[Tensor]]:
         """Return the layer's prediction, and what each head read as auxiliary features."""
-        points_BND = rows.cells_BNPF.flatten(2) * params.inv_lengthscales_B1D
         keys_BHNJ = self._keys(rows, params.key_scale_BH11)
-        means_BHNE, max_weight_BHN1 = attend(params.context, points_BND, keys_BHNJ, leave_out)
+        queries = rows.cells, keys_BHNJ, leave_out
+        if params.partition is None:
+            means_BHNE, max_weight_BHN1 = attend(params.context, *queries)
+        else:
+            means_BHNE, max_weight_BHN1 = attend_in_blocks(
+                params.context, params.partition, *queries
+            )
         residual_BHNK, label_BHNK, abs_residual_BHNK = means_BHNE.chunk(3, -1)
         if targets.n_classes is None:
             offset_BHNK = label_BHNK - rows.estimate_BNK[:, None]

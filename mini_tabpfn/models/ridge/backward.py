@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mini_tabpfn.models.ridge.kernel import matern_gram, quadratic_forms, solve
+from mini_tabpfn.models.ridge.kernel import apply_inverse, matern_gram, quadratic_forms, solve
 
 
 def _weighted_offsets(weights_NC: Tensor, a_NX: Tensor, b_CX: Tensor) -> Tensor:
@@ -50,7 +50,8 @@ class MaternGram(torch.autograd.Function):
             weights_BTNC.addcmul_(d_slopes_BTNC, decay_BTNC)
         if d_sq_dists_BTNC is not None:
             weights_BTNC.sub_(d_sq_dists_BTNC, alpha=2)
-        d_others = d_log_h_BTNC.sum(-1), d_log_h_BTNC.sum(-2), None
+        d_levels_BTNC = weights_BTNC / -2 if ctx.needs_input_grad[-1] else None
+        d_others = d_log_h_BTNC.sum(-1), d_log_h_BTNC.sum(-2), None, d_levels_BTNC
         if ctx.symmetric:
             d_a_BTNX = _weighted_offsets(weights_BTNC + weights_BTNC.mT, a_BTNX, a_BTNX)
             return d_a_BTNX, None, *d_others
@@ -65,7 +66,7 @@ class Solve(torch.autograd.Function):
     def forward(ctx: Any, gram: Tensor, features: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         """Return alpha, the diagonal of A^-1, A^-1 and the Cholesky factor of A."""
         alpha, inverse_diag, inverse, cholesky = solve(gram, features, *others)
-        ctx.save_for_backward(features, inverse, alpha)
+        ctx.save_for_backward(features, inverse, alpha, cholesky)
         ctx.mark_non_differentiable(cholesky)
         ctx.set_materialize_grads(False)
         return alpha, inverse_diag, inverse, cholesky
@@ -73,9 +74,9 @@ class Solve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
         """Use d_y = A^-1 d_alpha, and d_A = -(d_y alpha' + A^-1 d_inverse A^-1), made symmetric."""
-        features_BCD, inverse_BCC, alpha_BCK = ctx.saved_tensors
+        features_BCD, inverse_BCC, alpha_BCK, cholesky_BCC = ctx.saved_tensors
         d_alpha_BCK, d_inverse_diag_BC1, d_inverse_BCC, _ = grads
-        d_y_BCK = inverse_BCC @ d_alpha_BCK
+        d_y_BCK = apply_inverse(cholesky_BCC, d_alpha_BCK)
         left, right = torch.cat([d_y_BCK, alpha_BCK], -1), torch.cat([alpha_BCK, d_y_BCK], -1)
         d_matrix_BCC = left @ (right.mT / -2)
         half_BCC = inverse_BCC * (0 if d_inverse_diag_BC1 is None else d_inverse_diag_BC1)

@@ -46,11 +46,6 @@ def soft_clip(values: Tensor, limit: float) -> Tensor:
     return limit * (values / limit).tanh()
 
 
-def rms(values_BCK: Tensor) -> Tensor:
-    """Return the root mean square over rows, sqrt(mean(x^2)), as [B, 1, K]."""
-    return (values_BCK.square().mean(1, keepdim=True) + VAR_EPS).sqrt()
-
-
 def full_precision(like: Tensor) -> AbstractContextManager[Any]:
     """Return a context that suspends mixed precision on a tensor's device."""
     if torch.is_autocast_enabled(like.device.type):

@@ -9,24 +9,70 @@ Pretraining and real tables share this one preprocessing. The features of a numb
   column. The median is 1 1 1 1 1 1 .5 0 0 0 0 0 0. A large weight on one bin acts like a tree's
   split, which cares about one threshold and ignores the rest of the column.
 
-A nominal cell has no scores, and uses the bins as a one-hot code. Every feature is then centred.
+A nominal cell has no scores, and uses the bins as a one-hot code of its column's 13 commonest
+levels. `levels.py` deals with any further ones. Every feature is then centred.
 """
 
 import math
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.special import ndtri
 
+from mini_tabpfn.models.ridge.levels import NOT_RARE, UNSEEN, RareLevels
+
 SCORES, BINS = 2, 13
 FEATURES = SCORES + 1 + BINS  # z-score, normal score, missing flag, bins
-MAX_LEVELS = 512  # of a nominal column that get a code; 13 signs cannot keep many more apart
 LINEAR_RANGE, TAIL_SCALE = 3.0, 2  # past the range a z-score is squashed, so no outlier dominates
 MAX_Z_SCORE = 1e3  # a query may lie arbitrarily far out, and its z-score must fit a float32
 MAX_VALUE = 1e150  # its square still fits a float64
 MIN_VARIATION = 1e-4  # a feature that stays this close to its mean varies only by rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The encoded cells of some rows.
+
+    Layers change only the scores, so those are held apart: the caches of all layers then share one
+    copy of the other features, which matters on a large table.
+    """
+
+    unmixed_BNPF: Tensor
+    levels: RareLevels | None  # None if no column has more levels than bins
+    mixed_BZNP: Tensor | None = None  # the scores, once `column_mixing.py` has changed them
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows of each episode."""
+        return self.unmixed_BNPF.shape[1]
+
+    @cached_property
+    def scores_BZNP(self) -> Tensor:
+        """The z-scores and the normal scores."""
+        if self.mixed_BZNP is not None:
+            return self.mixed_BZNP
+        return self.unmixed_BNPF[..., :SCORES].permute(0, 3, 1, 2).contiguous()
+
+    @cached_property
+    def features_BND(self) -> Tensor:
+        """All features of a row as one vector."""
+        if self.mixed_BZNP is None:
+            return self.unmixed_BNPF.flatten(2)
+        parts = [self.mixed_BZNP.permute(0, 2, 3, 1), self.unmixed_BNPF[..., SCORES:]]
+        return torch.cat(parts, -1).flatten(2)
+
+    def take(self, index_N: Tensor) -> "Cells":
+        """Return some of the rows."""
+        mixed_BZNP = None if self.mixed_BZNP is None else self.mixed_BZNP.index_select(2, index_N)
+        levels = self.levels and self.levels.take(index_N)
+        return Cells(self.unmixed_BNPF.index_select(1, index_N), levels, mixed_BZNP)
+
+    def mix(self, mix_BZPP: Tensor | None) -> "Cells":
+        """Replace the scores by scores @ mix."""
+        return self if mix_BZPP is None else replace(self, mixed_BZNP=self.scores_BZNP @ mix_BZPP)
 
 
 class CellEncoder(NamedTuple):
@@ -36,15 +82,19 @@ class CellEncoder(NamedTuple):
     count_BP1: Tensor  # of the cells that are not missing
     mean_BP1: Tensor
     std_BP1: Tensor  # infinite for a constant column, whose z-scores are then zero
-    level_id_BPC: Tensor  # at a level's first place in `sorted_BPC`: its row in the table of codes
+    rank_BPC: Tensor  # at a level's first place in `sorted_BPC`: its rank, from 0 for the commonest
+    n_common_BP1: Tensor  # the levels that have a one-hot feature
     nominal_BP1: Tensor
+    has_rare_BP1: Tensor
+    rare_columns_BG1: Tensor
+    levels: RareLevels | None  # of no rows
     loc_B1PF: Tensor  # the mean of each feature over the rows where it is defined
     varies_B1PF: Tensor  # a feature that is constant in the context is zero in every row
 
     @classmethod
-    def fit(cls, x_BCP: Tensor, nominal_BP: Tensor, dtype: torch.dtype) -> tuple[Self, Tensor]:
-        """Return the encoder, and the context's own features as [B, C, P, F]."""
-        x_BPC = _by_column(x_BCP)
+    def fit(cls, x_BCP: Tensor, nominal_BP: Tensor, dtype: torch.dtype) -> tuple[Self, Cells]:
+        """Return the encoder, and the context's own cells."""
+        x_BPC, nominal_BP1 = _by_column(x_BCP), nominal_BP[..., None]
         sorted_BPC = x_BPC.nan_to_num(math.inf).sort().values
         count_BP1 = sorted_BPC.isfinite().sum(-1, keepdim=True).clamp(min=1)
         min_BP1 = sorted_BPC[..., :1].nan_to_num(posinf=0)
@@ -52,26 +102,39 @@ class CellEncoder(NamedTuple):
         mean_BP1 = min_BP1 + (x_BPC - min_BP1).nansum(-1, keepdim=True) / count_BP1
         std_BP1 = ((x_BPC - mean_BP1).square().nansum(-1, keepdim=True) / count_BP1).sqrt()
         std_BP1 = torch.where(std_BP1 > 0, std_BP1, math.inf)
-        statistics = sorted_BPC, count_BP1, mean_BP1, std_BP1, _level_ids(sorted_BPC)
-        # The last two fields are statistics of the features, which need the other fields first.
+
+        size_BPC = _level_sizes(sorted_BPC)
+        rank_BPC = size_BPC.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+        # A one-hot for a level that occurs once, as every ID does, would link no two context rows.
+        n_common_BP1 = (size_BPC > 1).sum(-1, keepdim=True).clamp(max=BINS)
+        n_levels_BP1 = (size_BPC > 0).sum(-1, keepdim=True) * nominal_BP1
         unset = torch.empty(0, dtype=dtype, device=x_BCP.device)
-        encoder = cls(*statistics, nominal_BP[..., None], unset, unset)
+        encoder = cls(
+            *(sorted_BPC, count_BP1, mean_BP1, std_BP1, rank_BPC, n_common_BP1, nominal_BP1),
+            n_levels_BP1 > BINS,
+            *_rare_columns(n_levels_BP1, unset),
+            loc_B1PF=unset,  # these two are statistics of the features, which need the rest first
+            varies_B1PF=unset,
+        )
 
-        raw_BCPF, defined_BCPF = encoder._uncentred(x_BPC)
-        loc_B1PF = (raw_BCPF * defined_BCPF).sum(1, keepdim=True)
-        loc_B1PF /= defined_BCPF.sum(1, keepdim=True).clamp(min=1)
-        cells_BCPF = (raw_BCPF - loc_B1PF) * defined_BCPF
-        varies_B1PF = cells_BCPF.abs().amax(1, keepdim=True) > MIN_VARIATION
-        encoder = encoder._replace(loc_B1PF=loc_B1PF, varies_B1PF=varies_B1PF)
-        return encoder, cells_BCPF * varies_B1PF
+        cells, missing_BCP1 = encoder._uncentred(x_BPC)
+        features_BCPF = cells.unmixed_BNPF
+        n_defined_B1PF = _defined(missing_BCP1).sum(1, keepdim=True).clamp(min=1)
+        loc_B1PF = features_BCPF.sum(1, keepdim=True) / n_defined_B1PF
+        features_BCPF.sub_(loc_B1PF).mul_(_defined(missing_BCP1))
+        low_B1PF, high_B1PF = features_BCPF.aminmax(dim=1, keepdim=True)
+        varies_B1PF = high_B1PF.maximum(-low_B1PF) > MIN_VARIATION
+        features_BCPF.mul_(varies_B1PF)
+        return encoder._replace(loc_B1PF=loc_B1PF, varies_B1PF=varies_B1PF), cells
 
-    def __call__(self, x_BNP: Tensor) -> Tensor:
-        """Return the centred features of any rows, as [B, N, P, F]."""
-        raw_BNPF, defined_BNPF = self._uncentred(_by_column(x_BNP))
-        return (raw_BNPF - self.loc_B1PF) * defined_BNPF * self.varies_B1PF
+    def __call__(self, x_BNP: Tensor) -> Cells:
+        """Return the centred features of any rows."""
+        cells, missing_BNP1 = self._uncentred(_by_column(x_BNP))
+        cells.unmixed_BNPF.sub_(self.loc_B1PF).mul_(_defined(missing_BNP1) & self.varies_B1PF)
+        return cells
 
-    def _uncentred(self, x_BPN: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the features, and 1 where they are defined: a missing cell has only its flag."""
+    def _uncentred(self, x_BPN: Tensor) -> tuple[Cells, Tensor]:
+        """Return the cells, and which are missing. A missing cell has only its flag."""
         like = self.loc_B1PF
         missing_BPN = x_BPN.isnan()
         x_BPN = torch.where(missing_BPN, self.mean_BP1, x_BPN)
@@ -85,40 +148,50 @@ class CellEncoder(NamedTuple):
         rank_BPN = (below_BPN + up_to_BPN + 1).to(like) / (2 * self.count_BP1 + 2)
         # Halfway between even and arcsine spacing: bins narrow in the tails, where rules often cut.
         filled_BPN = BINS * (rank_BPN + (1 - 2 * rank_BPN).acos() / math.pi) / 2
-        bins_BNPU = (filled_BPN.mT[..., None] - torch.arange(BINS).to(like)).clamp(0, 1)
+        numeric_BPN = ~self.nominal_BP1 & ~missing_BPN
+        starts_F = torch.arange(BINS - FEATURES, BINS).to(like)
+        features_BNPF = ((filled_BPN * numeric_BPN).mT.contiguous()[..., None] - starts_F).clamp_(
+            0, 1
+        )
 
+        levels = self.levels
         if self.nominal_BP1.any():
-            place_BPN = below_BPN.clamp(max=self.sorted_BPC.shape[-1] - 1)
-            level_id_BPN = self.level_id_BPC.gather(-1, place_BPN) * (up_to_BPN > below_BPN)
-            codes_BNPU = _level_codes().to(like)[level_id_BPN.mT]
-            bins_BNPU = torch.where(self.nominal_BP1[:, None], codes_BNPU, bins_BNPU)
+            nominal_BPN, seen_BPN = self.nominal_BP1 & ~missing_BPN, up_to_BPN > below_BPN
+            level_BPN = self.rank_BPC.gather(-1, below_BPN.clamp(max=self.rank_BPC.shape[-1] - 1))
+            common_BPN = nominal_BPN & seen_BPN & (level_BPN < self.n_common_BP1)
+            place_BNP1 = (FEATURES - BINS + level_BPN * common_BPN).mT[..., None]
+            features_BNPF.scatter_add_(-1, place_BNP1, common_BPN.mT[..., None].to(like))
+            if levels is not None:
+                ids_BPN = torch.where(seen_BPN, UNSEEN + 1 + level_BPN, UNSEEN)
+                ids_BPN = ids_BPN.where(self.has_rare_BP1 & nominal_BPN & ~common_BPN, NOT_RARE)
+                levels = levels._replace(ids_BGN=ids_BPN.take_along_dim(self.rare_columns_BG1, 1))
 
-        numeric_BP1 = ~self.nominal_BP1
-        scalars = [z_BPN * numeric_BP1, ndtri(rank_BPN) * numeric_BP1, missing_BPN.to(like)]
-        raw_BNPF = torch.cat([torch.stack([scalar.mT for scalar in scalars], -1), bins_BNPU], -1)
-        is_flag_F = torch.arange(FEATURES, device=like.device) == SCORES
-        return raw_BNPF, (~missing_BPN.mT.contiguous()[..., None] | is_flag_F).to(like)
+        scalars = [z_BPN * numeric_BPN, ndtri(rank_BPN) * numeric_BPN, missing_BPN.to(like)]
+        features_BNPF[..., : SCORES + 1] = torch.stack([scalar.mT for scalar in scalars], -1)
+        return Cells(features_BNPF, levels), missing_BPN.mT.contiguous()[..., None]
+
+
+def _defined(missing_BNP1: Tensor) -> Tensor:
+    return ~missing_BNP1 | (torch.arange(FEATURES, device=missing_BNP1.device) == SCORES)
 
 
 def _by_column(x_BNP: Tensor) -> Tensor:
     return x_BNP.double().clamp(-MAX_VALUE, MAX_VALUE).mT.contiguous()
 
 
-def _level_ids(sorted_BPC: Tensor) -> Tensor:
-    """Number each column's levels from 1, commonest first. 0 stands for an unknown level."""
+def _level_sizes(sorted_BPC: Tensor) -> Tensor:
+    """Return how often each value occurs at its first place in the column, and 0 elsewhere."""
     first_BPC = torch.searchsorted(sorted_BPC, sorted_BPC)
-    count_BPC = torch.zeros_like(first_BPC).scatter_add(-1, first_BPC, sorted_BPC.isfinite().long())
-    order_BPC = count_BPC.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
-    # A level seen once, as every ID is, teaches nothing about other rows.
-    return (order_BPC + 1) * ((order_BPC < MAX_LEVELS) & (count_BPC > 1))
+    return torch.zeros_like(first_BPC).scatter_add(-1, first_BPC, sorted_BPC.isfinite().long())
 
 
-@cache
-def _level_codes() -> Tensor:
-    """Return zeros for an unknown level, one-hots for the commonest, then codes of +-1/sqrt(13)."""
-    # The fractional parts of n^2 sqrt(prime) are evenly spread, so the signs look random and the
-    # codes are nearly orthogonal, with no random generator involved.
-    primes = torch.tensor([2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41][:BINS]).double()
-    phases = torch.arange(BINS, MAX_LEVELS)[:, None] ** 2 * primes.sqrt()
-    signs = (phases % 1 < 0.5) * 2.0 - 1
-    return torch.cat([torch.zeros(1, BINS), torch.eye(BINS), signs / math.sqrt(BINS)])
+def _rare_columns(n_levels_BP1: Tensor, like: Tensor) -> tuple[Tensor, RareLevels | None]:
+    """Pick the columns with most levels, as many as have more than 13 in any one episode."""
+    count = int((n_levels_BP1 > BINS).sum(1).max())
+    columns_BG1 = n_levels_BP1.argsort(dim=1, descending=True, stable=True)[:, :count]
+    if count == 0:
+        return columns_BG1, None
+    feature_D = torch.arange(n_levels_BP1.shape[1] * FEATURES, device=like.device)
+    is_own_BGD = (feature_D // FEATURES == columns_BG1) & (feature_D % FEATURES > SCORES)
+    n_ids = UNSEEN + 1 + int(n_levels_BP1.max())
+    return columns_BG1, RareLevels(columns_BG1[..., :0], is_own_BGD.to(like) / BINS, n_ids)

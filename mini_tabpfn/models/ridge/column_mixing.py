@@ -13,8 +13,6 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from mini_tabpfn.models.ridge.blocks import TINY, VAR_EPS, normed, soft_clip, stacked, zero_linear
-from mini_tabpfn.models.ridge.cells import SCORES
-from mini_tabpfn.models.ridge.rows import RowState
 
 INIT_STEP_SIZE = 0.5  # an untrained network adds at most half of one column to another
 COVARIANCE_JITTER = 0.1  # added to the diagonal, since collinear columns have no inverse covariance
@@ -30,21 +28,8 @@ class PairStats(NamedTuple):
     inv_lengthscales_BZP: Tensor
 
 
-def scores_of(cells_BNPF: Tensor) -> Tensor:
-    """Return the z-scores and the normal scores, as [B, Z, N, P]."""
-    return cells_BNPF[..., :SCORES].permute(0, 3, 1, 2).contiguous()
-
-
-def mix_columns(rows: RowState, mix_BZPP: Tensor | None) -> RowState:
-    """Replace the rows' scores by scores @ mix. The missing flags and the bins stay as they are."""
-    if mix_BZPP is None:
-        return rows
-    scores_BNPZ = (scores_of(rows.cells_BNPF) @ mix_BZPP).permute(0, 2, 3, 1)
-    return rows._replace(cells_BNPF=torch.cat([scores_BNPZ, rows.cells_BNPF[..., SCORES:]], -1))
-
-
 class ColumnMixing(nn.Module):
-    """Chooses the matrices that `mix_columns` applies."""
+    """Chooses the matrices that `Cells.mix` applies."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -52,16 +37,15 @@ class ColumnMixing(nn.Module):
         self.columns_in = nn.Linear(width, 2 * (width // 4))
         self.step_sizes = zero_linear(width // 4, 3)
 
-    def forward(self, pairs: PairStats, cells_BCPF: Tensor, column_tokens_BPW: Tensor) -> Tensor:
+    def forward(self, pairs: PairStats, scores_BZCP: Tensor, column_tokens_BPW: Tensor) -> Tensor:
         """Return identity + step, as [B, Z, from column, to column], scaled to keep each variance.
 
         The step adds up three directions with learned step sizes: the gradient, the gradient for
         decorrelated columns, and the direction that decorrelates them.
         """
-        scores_BZCP = scores_of(cells_BCPF)
         covariance_BZPP = scores_BZCP.mT @ scores_BZCP / scores_BZCP.shape[2]
         variance_BZ1P = covariance_BZPP.diagonal(dim1=2, dim2=3)[:, :, None]
-        identity_PP = torch.eye(cells_BCPF.shape[2]).to(cells_BCPF)
+        identity_PP = torch.eye(scores_BZCP.shape[-1]).to(scores_BZCP)
         # Column j of `partial` turns the scores into score j's residual, regressed on the others.
         precision_BZPP = torch.linalg.inv_ex(covariance_BZPP + COVARIANCE_JITTER * identity_PP)[0]
         partial_BZPP = precision_BZPP / precision_BZPP.diagonal(dim1=2, dim2=3)[:, :, None]

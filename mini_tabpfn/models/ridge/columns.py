@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from mini_tabpfn.models.ridge.blocks import VAR_EPS, SetMLP, mlp, normed, stacked, zero_linear
-from mini_tabpfn.models.ridge.cells import BINS, FEATURES, SCORES
+from mini_tabpfn.models.ridge.cells import BINS, FEATURES, SCORES, Cells
+from mini_tabpfn.models.ridge.levels import NOT_RARE
 from mini_tabpfn.models.ridge.targets import N_OUTPUT_AUX, Targets
 
 N_ARD = 3  # sets of ARD weights, one for each term of the kernel
@@ -69,12 +70,16 @@ class ColumnEmbedding(nn.Module):
         self.column_in = nn.Linear(5, width)
         self.table_in = nn.Linear(N_OUTPUT_AUX + 2, width)
 
-    def forward(self, cells_BCPF: Tensor, nominal_BP: Tensor, targets: Targets) -> ColumnState:
+    def forward(self, cells: Cells, nominal_BP: Tensor, targets: Targets) -> ColumnState:
         """Embed the moments of the context's features, and the size of the table."""
+        cells_BCPF = cells.unmixed_BNPF
         n_context, n_columns = cells_BCPF.shape[1:3]
         squares_BCPF = cells_BCPF.square()
         variance_BPF = squares_BCPF.mean(1)
-        skew_BPF = (squares_BCPF * cells_BCPF).mean(1) / (variance_BPF + VAR_EPS) ** 1.5
+        if (levels := cells.levels) is not None:
+            shares_B1G = (levels.ids_BGN != NOT_RARE).to(cells_BCPF).mean(-1)[:, None]
+            variance_BPF = variance_BPF + (shares_B1G @ levels.features_BGD).view_as(variance_BPF)
+        skew_BPF = squares_BCPF.mul_(cells_BCPF).mean(1) / (variance_BPF + VAR_EPS) ** 1.5
         is_nominal_BP = nominal_BP.to(cells_BCPF)
         feature_aux = [
             (variance_BPF * n_context + 1).log() / 2 - 1,  # how many rows the feature sets apart

@@ -12,13 +12,15 @@ Nothing here has weights. The results are inputs of the networks in `hyperparame
 they are part of the forward pass, and pretraining differentiates through them.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from mini_tabpfn.models.ridge.backward import QuadraticForms
 from mini_tabpfn.models.ridge.blocks import TINY, VAR_EPS, soft_clip, stacked
-from mini_tabpfn.models.ridge.cells import SCORES
-from mini_tabpfn.models.ridge.column_mixing import PairStats, scores_of
+from mini_tabpfn.models.ridge.cells import FEATURES, SCORES
+from mini_tabpfn.models.ridge.column_mixing import PairStats
 from mini_tabpfn.models.ridge.columns import LINEAR, N_ARD, SMOOTH, ColumnStats
 from mini_tabpfn.models.ridge.gaussian_process import Solution
 
@@ -31,10 +33,67 @@ DAMPING, DAMPING_PER_GRAD = 3, 0.3
 MAX_NEWTON_STEP = 2  # in log units; the quadratic approximation does not hold further out
 
 
+class LikelihoodSums(NamedTuple):
+    """The gradients of one solved context. Those of independent blocks of rows add up."""
+
+    data_fit_BRD: Tensor  # this and the next by each ARD weight, not by its log
+    complexity_BRD: Tensor
+    pair_grad_BZPP: Tensor
+    data_fit_BS: Tensor
+    complexity_BS: Tensor
+    information_BSS: Tensor
+    scale_sum_B1: Tensor  # the best overall scale of A, times the rows
+    n_rows: int
+
+
+def likelihood_sums(solution: Solution) -> LikelihoodSums:
+    """Differentiate the marginal likelihood by the ARD weights and by the hyperparameters."""
+    cells, inverse_BCC = solution.context.cells, solution.inverse_BCC
+    cells_BCD, linear_weights_B1D = cells.features_BND, solution.context.ard_weights_BRD[:, LINEAR:]
+    # Multiplying A by a number changes no prediction, so that number is set to its best value,
+    # y' A^-1 y / C. Dividing alpha by its root has that effect on every data fit.
+    scale_B11 = (solution.alpha_BCK * solution.y_BCK).sum((1, 2), keepdim=True) / cells.n_rows
+    scale_B11 = scale_B11 + VAR_EPS
+    alpha_BCK = solution.alpha_BCK / scale_B11.sqrt()
+    projections_BDK, outer_BCC = cells_BCD.mT @ alpha_BCK, alpha_BCK @ alpha_BCK.mT
+
+    # By the weight of a feature x, data fit and complexity are both quadratic forms x' M x. For the
+    # linear term dA/dw = x x', so M is alpha alpha' or A^-1. For the Matern terms, see below.
+    fit_BTCC = _matern_form(outer_BCC, solution.slopes_BTCC)
+    complexity_BTCC = _matern_form(inverse_BCC, solution.slopes_BTCC)
+    forms = QuadraticForms.apply
+    fits = [forms(fit_BTCC, cells_BCD), projections_BDK.square().sum(-1)[:, None]]
+    complexities = [forms(complexity_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)]
+    data_fit_BRD, complexity_BRD = torch.cat(fits, 1), torch.cat(complexities, 1)
+    linear_pred_BCK = cells_BCD @ (linear_weights_B1D.mT * projections_BDK)
+    if (levels := cells.levels) is not None:
+        matrices = [fit_BTCC, outer_BCC[:, None], complexity_BTCC, inverse_BCC[:, None]]
+        fit_BRD, more_BRD = levels.quadratic_forms(torch.cat(matrices, 1)).chunk(2, 1)
+        data_fit_BRD, complexity_BRD = data_fit_BRD + fit_BRD, complexity_BRD + more_BRD
+        coefficients_BGLK = levels.weights(linear_weights_B1D).mT[..., None] * levels.sums(
+            alpha_BCK
+        )
+        linear_pred_BCK = linear_pred_BCK + levels.look_up(coefficients_BGLK)
+    linear_complexity_B = (complexity_BRD[:, LINEAR:] * linear_weights_B1D).sum((1, 2))
+
+    # Between two different scores, x_i' M x_j is the gradient by an off-diagonal ARD weight.
+    form_BCC, scores_BZCP = fit_BTCC[:, SMOOTH] - complexity_BTCC[:, SMOOTH], cells.scores_BZNP
+    products = form_BCC @ scores_BZCP.transpose(1, 2).flatten(2)
+    products_BZCP = products.unflatten(2, (SCORES, -1)).transpose(1, 2)
+    return LikelihoodSums(
+        data_fit_BRD,
+        complexity_BRD,
+        scores_BZCP.mT @ products_BZCP,
+        *_hyperparameter_sums(solution, alpha_BCK, linear_pred_BCK, linear_complexity_B),
+        scale_B11[:, 0] * cells.n_rows,
+        cells.n_rows,
+    )
+
+
 def marginal_likelihood_grads(
-    solution: Solution, cells_BCPF: Tensor, inv_lengthscales_BRD: Tensor
+    sums: LikelihoodSums, inv_lengthscales_BRD: Tensor
 ) -> tuple[ColumnStats, PairStats, Tensor]:
-    """Differentiate the marginal likelihood by the ARD weights and by the hyperparameters.
+    """Put the gradients into the forms that the networks read.
 
     Returns
     -------
@@ -45,23 +104,8 @@ def marginal_likelihood_grads(
     newton_step_BS : Tensor
         A damped Newton step on the log hyperparameters.
     """
-    n_episodes, n_context, n_columns, _ = cells_BCPF.shape
-    cells_BCD, inverse_BCC = cells_BCPF.flatten(2), solution.inverse_BCC
-    # Multiplying A by a number changes no prediction, so that number is set to its best value,
-    # y' A^-1 y / C. Dividing alpha by its root has that effect on every data fit.
-    scale_B11 = (solution.alpha_BCK * solution.y_BCK).sum((1, 2), keepdim=True) / n_context
-    scale_B11 = scale_B11 + VAR_EPS
-    alpha_BCK = solution.alpha_BCK / scale_B11.sqrt()
-    projections_BDK = cells_BCD.mT @ alpha_BCK
-
-    # By the weight of a feature x, data fit and complexity are both quadratic forms x' M x. For the
-    # linear term dA/dw = x x', so M is alpha alpha' or A^-1. For the Matern terms, see below.
-    fit_BTCC = _matern_form(alpha_BCK @ alpha_BCK.mT, solution.slopes_BTCC)
-    complexity_BTCC = _matern_form(inverse_BCC, solution.slopes_BTCC)
-    forms = QuadraticForms.apply
-    fits = [forms(fit_BTCC, cells_BCD), projections_BDK.square().sum(-1)[:, None]]
-    complexities = [forms(complexity_BTCC, cells_BCD), forms(inverse_BCC[:, None], cells_BCD)]
-    data_fit_BRD, complexity_BRD = torch.cat(fits, 1), torch.cat(complexities, 1)
+    data_fit_BRD, complexity_BRD = sums.data_fit_BRD, sums.complexity_BRD
+    n_episodes, n_columns = len(data_fit_BRD), data_fit_BRD.shape[-1] // FEATURES
 
     def by_feature(values_BRD: Tensor) -> Tensor:
         return values_BRD.mT.reshape(n_episodes, n_columns, -1, N_ARD)
@@ -72,10 +116,7 @@ def marginal_likelihood_grads(
     complexity_BPFR = by_feature(complexity_BRD * weights_BRD)
     data_fit_BPR, complexity_BPR = data_fit_BPFR.sum(2), complexity_BPFR.sum(2)
 
-    linear_pred_BCK = cells_BCD @ (weights_BRD[:, LINEAR, :, None] * projections_BDK)
-    newton_step_BS, table_aux = _newton_step(
-        solution, alpha_BCK, linear_pred_BCK, complexity_BPR[..., LINEAR].sum(1)
-    )
+    newton_step_BS, table_aux = _newton_step(sums)
     # The gradient by w itself shows what a feature that is switched off would bring.
     weight_grad_BPFR = by_feature(data_fit_BRD - complexity_BRD) / (10 * n_columns)
     feature_aux = [3 * (data_fit_BPFR - complexity_BPFR), weight_grad_BPFR]
@@ -83,17 +124,13 @@ def marginal_likelihood_grads(
     column_stats = ColumnStats(
         aux_features_BPFE=torch.cat(feature_aux, -1).asinh() / 2,
         aux_features_BPE=torch.cat(column_aux, -1).asinh() / 2,
-        aux_features_BE=torch.cat([*table_aux, scale_B11[:, 0].log() / 2], -1),
+        aux_features_BE=torch.cat([*table_aux, (sums.scale_sum_B1 / sums.n_rows).log() / 2], -1),
         log_weight_grad_BPFR=_relative_grad(data_fit_BPFR, complexity_BPFR),
         log_weight_grad_BPR=_relative_grad(data_fit_BPR, complexity_BPR),
     )
 
-    # Between two different scores, x_i' M x_j is the gradient by an off-diagonal ARD weight.
-    scores_BCPZ = cells_BCPF[..., :SCORES]
-    form_BCC = fit_BTCC[:, SMOOTH] - complexity_BTCC[:, SMOOTH]
-    products_BCPZ = (form_BCC @ scores_BCPZ.flatten(2)).view_as(scores_BCPZ)
     pair_stats = PairStats(
-        grad_BZPP=scores_of(scores_BCPZ).mT @ scores_of(products_BCPZ),
+        grad_BZPP=sums.pair_grad_BZPP,
         magnitude_BZP=(data_fit_BPFR.abs() + complexity_BPFR.abs())[:, :, :SCORES, SMOOTH].mT,
         inv_lengthscales_BZP=by_feature(inv_lengthscales_BRD)[:, :, :SCORES, SMOOTH].mT,
     )
@@ -111,16 +148,15 @@ def _matern_form(g_BCC: Tensor, slopes_BTCC: Tensor) -> Tensor:
     return form_BTCC
 
 
-def _newton_step(
+def _hyperparameter_sums(
     solution: Solution, alpha_BCK: Tensor, linear_pred_BCK: Tensor, linear_complexity_B: Tensor
-) -> tuple[Tensor, list[Tensor]]:
-    """Return a step on the log hyperparameters, and auxiliary features that describe it.
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the data fit, the complexity and the information of the log hyperparameters.
 
     With v_s = (dA/dt_s) alpha, the average-information matrix of REML (Gilmour, Thompson and
     Cullis 1995) stands in for the curvature, and needs no product of two C x C matrices:
 
         information_st = v_s' A^-1 v_t - data_fit_s data_fit_t / C
-        step = (information + damping)^-1 (data_fit - complexity)
 
     The term that is taken off allows for the overall scale of A, which is always at its best value.
     """
@@ -140,8 +176,14 @@ def _newton_step(
     solved_BCKS = (inverse_BCC @ v_BCKS.flatten(2)).view_as(v_BCKS)
     information_BSS = v_BCKS.flatten(1, 2).mT @ solved_BCKS.flatten(1, 2)
     information_BSS = information_BSS - data_fit_BS[..., None] * data_fit_BS[:, None] / n_context
+    return data_fit_BS, complexity_BS, information_BSS
+
+
+def _newton_step(sums: LikelihoodSums) -> tuple[Tensor, list[Tensor]]:
+    """Return (information + damping)^-1 (data_fit - complexity), and auxiliary features on it."""
+    data_fit_BS, complexity_BS, n_context = sums.data_fit_BS, sums.complexity_BS, sums.n_rows
     grad_BS = data_fit_BS - complexity_BS
-    damped_BSS = information_BSS + torch.diag_embed(DAMPING + DAMPING_PER_GRAD * grad_BS.abs())
+    damped_BSS = sums.information_BSS + torch.diag_embed(DAMPING + DAMPING_PER_GRAD * grad_BS.abs())
     step_BS = soft_clip(torch.linalg.solve_ex(damped_BSS, grad_BS).result, MAX_NEWTON_STEP)
     aux_features = [
         (8 * _relative_grad(data_fit_BS, complexity_BS, eps=0.1)).asinh(),

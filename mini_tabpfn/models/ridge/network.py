@@ -5,23 +5,37 @@ runs query rows through the same layers against those caches. Query rows therefo
 the context or each other, and no method has a place for their labels.
 """
 
+import math
+import threading
+from collections.abc import Iterable
 from contextlib import nullcontext
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
 
+import torch
+from rich.console import Console
+from rich.progress import track
 from torch import Tensor, nn
 
 from mini_tabpfn.data.episode import Context
+from mini_tabpfn.data.seeds import derive
 from mini_tabpfn.models.config import LAYER_KINDS, ModelConfig
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.models.predictions import Prediction
-from mini_tabpfn.models.ridge.blocks import full_precision, rms
+from mini_tabpfn.models.precision import exact_float32
+from mini_tabpfn.models.predictions import Prediction, concatenate
+from mini_tabpfn.models.ridge.blocks import full_precision
 from mini_tabpfn.models.ridge.cells import CellEncoder
 from mini_tabpfn.models.ridge.columns import ColumnEmbedding
 from mini_tabpfn.models.ridge.head import Head
 from mini_tabpfn.models.ridge.layer import Layer
+from mini_tabpfn.models.ridge.partition import EXACT_ROWS
 from mini_tabpfn.models.ridge.rows import RowState
 from mini_tabpfn.models.ridge.targets import Targets
+
+# A table of this size takes a second pass, and each doubling one more. On fewer rows the passes fit
+# the kernel to noise.
+REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN = 1400, 40
+PROGRESS_ROWS = 5000  # from here on, reading a context takes seconds
 
 
 class NetworkCache(NamedTuple):
@@ -29,7 +43,7 @@ class NetworkCache(NamedTuple):
 
     cell_encoder: CellEncoder
     targets: Targets
-    layer_caches: list[Any]
+    layer_caches: list[tuple[int, Any]]  # each layer's index and cache, in the order that they ran
     rmse_B1K: Tensor  # of the context rows' final estimates, each of which left its own label out
 
 
@@ -46,33 +60,76 @@ class RidgeNetwork(InContextModel):
         self.layers = cast(list[Layer], layers)
         self.head = Head(config.width)
 
-    def encode(self, context: Context) -> NetworkCache:
+    def encode(self, context: Context) -> list[NetworkCache]:
+        """Return one cache for the batch, or one for each episode if they are solved in blocks."""
+        large = context.y_BC.shape[1] > EXACT_ROWS
+        return [self._encode(part) for part in (context.episodes() if large else [context])]
+
+    @exact_float32()
+    def _encode(self, context: Context) -> NetworkCache:
         """Run the context rows through every layer, and keep what the layers learned."""
         x_BCP, nominal_BP = context.x_BCP, context.nominal_BP
         dtype = next(self.parameters()).dtype
-        cell_encoder, cells_BCPF = CellEncoder.fit(x_BCP, nominal_BP, dtype)
-        targets = Targets.fit(context.y_BC, context.n_classes, dtype)
+        cell_encoder, cells = CellEncoder.fit(x_BCP, nominal_BP, dtype)
+        targets = Targets.fit(context, dtype)
         with full_precision(x_BCP):  # it sets the ARD weights, which the ridge solves use
-            columns = self.column_embedding(cells_BCPF, nominal_BP, targets)
-        rows = RowState.initial(cells_BCPF, targets, self.config.width)
+            columns = self.column_embedding(cells, nominal_BP, targets)
+        rows = RowState.initial(cells, targets, self.config.width)
         caches = []
-        for layer in self.layers:
+        for index in _with_progress(self._schedule(*x_BCP.shape[1:]), x_BCP.shape[1]):
+            layer = self.layers[index]
             with full_precision(x_BCP) if layer.needs_full_precision else nullcontext():
                 cache, columns, rows = layer.encode(columns, rows, targets)
-            caches.append(cache)
-        return NetworkCache(cell_encoder, targets, caches, rms(targets.y_BCK - rows.estimate_BNK))
+            caches.append((index, cache))
+        return NetworkCache(
+            cell_encoder, targets, caches, targets.rms(targets.y_BCK - rows.estimate_BNK)
+        )
 
-    def decode(self, cache: NetworkCache, x_BQP: Tensor) -> Prediction:
+    def decode(self, cache: list[NetworkCache], x_BQP: Tensor) -> Prediction:
         """Run query rows through every layer, and return a distribution for each."""
-        return self.head(self._query_rows(cache, x_BQP), cache.targets, cache.rmse_B1K)
+        parts = zip(cache, x_BQP.chunk(len(cache)), strict=True)
+        return concatenate(
+            [self.head(self._query_rows(own, x), own.targets, own.rmse_B1K) for own, x in parts]
+        )
 
-    def embed(self, cache: NetworkCache, x_BQP: Tensor) -> Tensor:
+    def embed(self, cache: list[NetworkCache], x_BQP: Tensor) -> Tensor:
         """Return the row tokens that the head reads, as [B, Q, K x V]."""
-        return self._query_rows(cache, x_BQP).tokens_BNKV.flatten(2)
+        parts = zip(cache, x_BQP.chunk(len(cache)), strict=True)
+        return torch.cat([self._query_rows(own, x).tokens_BNKV.flatten(2) for own, x in parts])
 
+    def _schedule(self, n_context: int, n_columns: int) -> list[int]:
+        """Return the indices of the layers to run. The last ridge layer but one may repeat.
+
+        Each pass is one more step on the kernel's hyperparameters. More rows can support more
+        steps before these overfit. Training draws the number at random, so that the layer learns to
+        take any. The draw is a hash of the task's size, which a resumed run repeats.
+        """
+        order, most = list(range(len(self.layers))), self.config.max_repeats
+        if most == 1:
+            return order
+        if self.training:
+            repeats = 1 + derive("repeats", n_context, n_columns) % most
+        else:
+            doublings = math.log2(n_context / max(REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN * n_columns))
+            repeats = min(most, max(1, 2 + math.floor(doublings)))
+        index = [i for i, kind in enumerate(self.config.layers) if kind == "ridge"][-2]
+        return order[:index] + [index] * repeats + order[index + 1 :]
+
+    @exact_float32()
     def _query_rows(self, cache: NetworkCache, x_BQP: Tensor) -> RowState:
         rows = RowState.initial(cache.cell_encoder(x_BQP), cache.targets, self.config.width)
-        for layer, layer_cache in zip(self.layers, cache.layer_caches, strict=True):
+        for index, layer_cache in cache.layer_caches:
+            layer = self.layers[index]
             with full_precision(x_BQP) if layer.needs_full_precision else nullcontext():
                 rows = layer.decode(layer_cache, rows, cache.targets)
         return rows
+
+
+def _with_progress(layers: list[int], n_context: int) -> Iterable[int]:
+    """Draw a bar on a terminal while an estimator waits for a large context."""
+    is_waiting = torch.is_inference_mode_enabled() and n_context >= PROGRESS_ROWS
+    if not (is_waiting and threading.current_thread() is threading.main_thread()):
+        return layers
+    console = Console(stderr=True)
+    what = f"Reading {n_context:,} rows"
+    return track(layers, what, console=console, transient=True, disable=not console.is_terminal)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.ridge import block_solver
 from mini_tabpfn.models.ridge import gaussian_process as gp
-from mini_tabpfn.models.ridge.blocks import mlp, normed, rms, soft_clip, stacked, zero_linear
-from mini_tabpfn.models.ridge.column_mixing import mix_columns
+from mini_tabpfn.models.ridge.blocks import mlp, normed, soft_clip, stacked, zero_linear
 from mini_tabpfn.models.ridge.columns import ColumnState
 from mini_tabpfn.models.ridge.hyperparameter_update import HyperparameterUpdate
 from mini_tabpfn.models.ridge.kernel import TERMS, KernelInputs
@@ -56,7 +56,7 @@ class RidgeCache(NamedTuple):
     """What a ridge layer keeps of the context."""
 
     params: KernelParams
-    posterior: gp.Posterior
+    posterior: gp.Posterior | block_solver.BlockPosterior
     mean_var_B11: Tensor  # the predictive variance of an average context row
     errors: ErrorStats
     mix_BZPP: Tensor | None
@@ -92,35 +92,40 @@ class RidgeLayer(Layer):
         context, noise_BC1 = self._kernel_inputs(params, rows, targets)
         y_BCK, label_noise_BC1 = self._pseudo_labels(rows, targets, noise_BC1)
 
-        # 2. It is solved exactly, with no weights involved.
-        solution = gp.solve_context(context, y_BCK, label_noise_BC1)
-        loo_pred_BCK, posterior_var_BC1 = solution.leave_one_out(with_variance=self.last)
+        # 2. It is solved with no weights involved: exactly, or in blocks if the context is large.
+        posterior, loo_pred_BCK, posterior_var_BC1, sums = block_solver.solve_context(
+            context,
+            y_BCK,
+            label_noise_BC1 / targets.weight_BC1,
+            columns.variance_BPF.flatten(1),
+            with_variance=self.last,
+            with_likelihood=not self.last,
+        )
 
         # 3. The gradient of the marginal likelihood improves the next layer's kernel.
         mix_BZPP = None
         if self.hyperparameter_update is not None:
             columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
             columns, mix_BZPP = self.hyperparameter_update(
-                columns, solution, rows.cells_BNPF, params.inv_lengthscales_BRD
+                columns, sums, rows.cells, params.inv_lengthscales_BRD
             )
 
         # 4. The posterior is kept for the queries. Leave-one-out predictions update the context.
-        posterior = solution.posterior(with_variance=self.last)
-        mean_var_B11 = (posterior_var_BC1 + noise_BC1).mean(1, keepdim=True) + gp.NOISE_FLOOR
+        mean_var_B11 = targets.mean(posterior_var_BC1 + noise_BC1) + gp.NOISE_FLOOR
         table_token_BW = columns.table_token_BW
         errors = self.row_update.summarize_errors(rows, loo_pred_BCK, targets, table_token_BW)
         aux_features = _var_features(posterior_var_BC1, noise_BC1, mean_var_B11)
         rows = self.row_update(rows, loo_pred_BCK, aux_features, errors, targets)
         cache = RidgeCache(params, posterior, mean_var_B11, errors, mix_BZPP)
-        return cache, columns, mix_columns(rows, mix_BZPP)
+        return cache, columns, rows._replace(cells=rows.cells.mix(mix_BZPP))
 
     def decode(self, cache: RidgeCache, rows: RowState, targets: Targets) -> RowState:
         """Predict query rows from the solved context, and update them."""
         query, noise_BQ1 = self._kernel_inputs(cache.params, rows, targets)
-        layer_pred_BQK, posterior_var_BQ1 = gp.predict_queries(cache.posterior, query)
+        layer_pred_BQK, posterior_var_BQ1 = block_solver.predict_queries(cache.posterior, query)
         aux_features = _var_features(posterior_var_BQ1, noise_BQ1, cache.mean_var_B11)
         rows = self.row_update(rows, layer_pred_BQK, aux_features, cache.errors, targets)
-        return mix_columns(rows, cache.mix_BZPP)
+        return rows._replace(cells=rows.cells.mix(cache.mix_BZPP))
 
     def _kernel_params(
         self, columns: ColumnState, rows: RowState, targets: Targets
@@ -131,8 +136,8 @@ class RidgeLayer(Layer):
         shift_BS, row_logits_BT, slopes_BA = outputs.split([HYPERPARAMS, TERMS, AMPLITUDES], -1)
         start_BS = columns.log_hyperparams_BS
         if start_BS is None:
-            rmse_B1 = rms(targets.y_BCK - rows.estimate_BNK).norm(dim=-1)
-            log_error_B1 = (rmse_B1 / rms(targets.y_BCK).norm(dim=-1)).log()
+            rmse_B1 = targets.rms(targets.y_BCK - rows.estimate_BNK).norm(dim=-1)
+            log_error_B1 = (rmse_B1 / targets.rms(targets.y_BCK).norm(dim=-1)).log()
             start_BS = constant(INIT_LOG_HYPERPARAMS) + log_error_B1 * constant(PER_LOG_ERROR)
         log_scales_BT, log_variances_B4 = (start_BS + shift_BS).split([TERMS, 4], -1)
         log_scales_BT = log_scales_BT.clamp(-MAX_LOG_SCALE, MAX_LOG_SCALE)
@@ -152,7 +157,7 @@ class RidgeLayer(Layer):
 
         # Each variance is spread unevenly over the rows, but its mean over the context is kept.
         slopes_B1A = (slopes_BA + constant(INIT_LABEL_VAR_SLOPES) / (1 + self.first))[:, None]
-        mean_B1A = (2 * self._row_amplitudes(slopes_B1A, rows, targets)).exp().mean(1, keepdim=True)
+        mean_B1A = targets.mean((2 * self._row_amplitudes(slopes_B1A, rows, targets)).exp())
         shared_B1A = torch.cat([matern_BT, noise_B1], -1)[:, None] - mean_B1A.log() / 2
         params = KernelParams(inv_lengthscales_BRD, point_scales_BT1X, slopes_B1A, shared_B1A)
         return params, torch.cat([log_scales_BT, log_variances_B4], -1)
@@ -167,15 +172,15 @@ class RidgeLayer(Layer):
         self, params: KernelParams, rows: RowState, targets: Targets
     ) -> tuple[KernelInputs, Tensor]:
         """Return the rows as the kernel sees them, and their noise variances. No label is read."""
-        cells_BND = rows.cells_BNPF.flatten(2)
         learned = COORDINATE_SCALE * self.coordinate_head(normed(rows.tokens_BNKV)).flatten(2)
-        coordinates_BNX = torch.cat([cells_BND, rows.estimate_BNK, learned], -1)
         own_BNA = self._row_amplitudes(params.label_var_slopes_B1A, rows, targets)
         log_amplitudes_BNA = params.log_amplitudes_B1A + own_BNA
         inputs = KernelInputs(
-            points_BTNX=coordinates_BNX[:, None] * params.point_scales_BT1X,
+            cells=rows.cells,
+            coordinates_BNE=torch.cat([rows.estimate_BNK, learned], -1),
             log_amplitudes_BTN=log_amplitudes_BNA[..., :TERMS].mT.contiguous(),
-            linear_features_BND=cells_BND * params.inv_lengthscales_BRD[:, TERMS:],
+            inv_lengthscales_BRD=params.inv_lengthscales_BRD,
+            point_scales_BT1X=params.point_scales_BT1X,
         )
         return inputs, (2 * log_amplitudes_BNA[..., TERMS:]).exp()
 
@@ -192,7 +197,7 @@ class RidgeLayer(Layer):
         if self.pseudo_label_mlp is None:
             return y_BCK, noise_BC1
         residual_BCK = y_BCK - rows.estimate_BNK
-        rmse_B1K = rms(residual_BCK)
+        rmse_B1K = targets.rms(residual_BCK)
         std_residual_BCK = residual_BCK / rmse_B1K
         aux_features = [y_BCK, residual_BCK, std_residual_BCK, std_residual_BCK.abs()]
         inputs = [normed(rows.tokens_BNKV), soft_clip(stacked(aux_features), 3)]

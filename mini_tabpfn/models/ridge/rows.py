@@ -11,22 +11,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mini_tabpfn.models.ridge.blocks import SetMLP, normed, rms, stacked, zero_linear
+from mini_tabpfn.models.ridge.blocks import SetMLP, normed, stacked, zero_linear
+from mini_tabpfn.models.ridge.cells import Cells
 from mini_tabpfn.models.ridge.targets import N_OUTPUT_AUX, Targets
 
 
 class RowState(NamedTuple):
     """What passes from layer to layer about the context rows, or about the query rows."""
 
-    cells_BNPF: Tensor
+    cells: Cells
     tokens_BNKV: Tensor
     estimate_BNK: Tensor  # of the standardised outputs, `Targets.y_BCK`
 
     @classmethod
-    def initial(cls, cells_BNPF: Tensor, targets: Targets, width: int) -> "RowState":
+    def initial(cls, cells: Cells, targets: Targets, width: int) -> "RowState":
         """Start with zero tokens and a zero estimate, which is the mean of the labels."""
-        estimate_BNK = cells_BNPF.new_zeros(*cells_BNPF.shape[:2], targets.y_BCK.shape[-1])
-        return cls(cells_BNPF, cells_BNPF.new_zeros(*estimate_BNK.shape, width // 2), estimate_BNK)
+        estimate_BNK = targets.y_BCK.new_zeros(
+            len(targets.y_BCK), cells.n_rows, targets.y_BCK.shape[-1]
+        )
+        return cls(cells, estimate_BNK.new_zeros(*estimate_BNK.shape, width // 2), estimate_BNK)
 
 
 class ErrorStats(NamedTuple):
@@ -64,17 +67,17 @@ class RowUpdate(nn.Module):
         """Compare the context's leave-one-out predictions with its labels and its estimates."""
         y_BCK = targets.y_BCK
         errors_BCK, change_BCK = y_BCK - loo_pred_BCK, loo_pred_BCK - rows.estimate_BNK
-        rmse_B1K, rmse_before_B1K = rms(errors_BCK), rms(y_BCK - rows.estimate_BNK)
-        undershoot_B1K = (errors_BCK * change_BCK).mean(1, keepdim=True)
+        rmse_B1K, rmse_before_B1K = targets.rms(errors_BCK), targets.rms(y_BCK - rows.estimate_BNK)
+        undershoot_B1K = targets.mean(errors_BCK * change_BCK)
         wrong_BC1 = (loo_pred_BCK.argmax(-1) != y_BCK.argmax(-1)).to(y_BCK)[..., None]
-        error_rate_B11 = wrong_BC1.mean(1, keepdim=True) + 1 / y_BCK.shape[1]
+        error_rate_B11 = targets.mean(wrong_BC1) + 1 / y_BCK.shape[1]
         aux_features = [
             rmse_B1K.log() + 1,
-            (rmse_B1K / rms(y_BCK)).log() + 0.5,  # against predicting the mean
+            (rmse_B1K / targets.rms(y_BCK)).log() + 0.5,  # against predicting the mean
             (5 * (rmse_B1K / rmse_before_B1K).log()).asinh(),  # against the estimate so far
-            (undershoot_B1K / rms(change_BCK).square()).asinh(),  # the best gate, less 1
-            (rms(change_BCK) / rmse_B1K).log() / 2,  # how large the change is
-            4 * errors_BCK.abs().mean(1, keepdim=True) / rmse_B1K - 2.5,  # low for heavy tails
+            (undershoot_B1K / targets.rms(change_BCK).square()).asinh(),  # the best gate, less 1
+            (targets.rms(change_BCK) / rmse_B1K).log() / 2,  # how large the change is
+            4 * targets.mean(errors_BCK.abs()) / rmse_B1K - 2.5,  # low for heavy tails
             (error_rate_B11.log() / 2 + 1) * (targets.n_classes is not None),
         ]
         aux_B1KE = torch.cat([targets.aux_features_B1KE, stacked(aux_features)], -1)
@@ -107,4 +110,4 @@ class RowUpdate(nn.Module):
         update_BNKV = self.row_in(stacked(aux_features + layer_aux_features)) + errors.token_B1KV
         tokens_BNKV = self.mlp(rows.tokens_BNKV + update_BNKV)
         gate_BNK = (self.gate_bias + self.gate(tokens_BNKV)[..., 0]).sigmoid()
-        return RowState(rows.cells_BNPF, tokens_BNKV, rows.estimate_BNK + gate_BNK * change_BNK)
+        return RowState(rows.cells, tokens_BNKV, rows.estimate_BNK + gate_BNK * change_BNK)

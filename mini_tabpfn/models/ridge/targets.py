@@ -13,6 +13,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torch.special import ndtri
 
+from mini_tabpfn.data.episode import Context
+from mini_tabpfn.models.ridge.blocks import VAR_EPS
+
 N_OUTPUT_AUX = 6  # auxiliary features of each output
 GINI_EPS = 0.001  # keeps the scale above zero when the context holds only one class
 MIN_LABEL_VAR = 0.03  # no estimate, however confident, makes a label's variance zero
@@ -27,23 +30,26 @@ class Targets(NamedTuple):
     loc_B1K: Tensor  # a one-hot label, or the numeric target, is `loc + scale * y`
     scale_B11: Tensor
     aux_features_B1KE: Tensor  # what a layer may know about each output
+    weight_BC1: Tensor  # how much each row counts; their mean is 1
 
     @classmethod
-    def fit(cls, y_BC: Tensor, n_classes: int | None, dtype: torch.dtype) -> Self:
+    def fit(cls, context: Context, dtype: torch.dtype) -> Self:
         """Standardise the labels.
 
         For classes with frequencies p, y = (one-hot - p) / sqrt(1 - sum(p^2)), so that the
         variances of the outputs add up to 1. Each of a number's two outputs has variance 1.
         """
-        n_context = y_BC.shape[1]
+        y_BC, n_classes, n_context = context.y_BC, context.n_classes, context.y_BC.shape[1]
+        weight_BC = torch.ones_like(y_BC) if context.weight_BC is None else context.weight_BC
+        weight_BC1 = (weight_BC / weight_BC.double().mean(1, keepdim=True))[..., None]
         if n_classes is None:
-            y_BCK, loc_B1K, scale_B11 = _numeric_outputs(y_BC.double())
+            y_BCK, loc_B1K, scale_B11 = _numeric_outputs(y_BC.double(), weight_BC1)
             y_BCK = y_BCK.to(dtype)
-            imbalance_B1K = (y_BCK**3).mean(1, keepdim=True).asinh() / 2
+            imbalance_B1K = (y_BCK**3 * weight_BC1.to(dtype)).mean(1, keepdim=True).asinh() / 2
             role_K = torch.tensor([1.0, -1.0]).to(y_BCK)
         else:
             one_hot_BCK = one_hot(y_BC.long(), n_classes).to(dtype)
-            loc_B1K = one_hot_BCK.mean(1, keepdim=True)
+            loc_B1K = (one_hot_BCK * weight_BC1.to(dtype)).mean(1, keepdim=True)
             scale_B11 = (1 + GINI_EPS - loc_B1K.square().sum(-1, keepdim=True)).sqrt()
             y_BCK = (one_hot_BCK - loc_B1K) / scale_B11
             imbalance_B1K = (loc_B1K * n_classes + 1 / n_context).log() / 2
@@ -57,7 +63,22 @@ class Targets(NamedTuple):
             torch.full_like(imbalance_B1K, math.log(y_BCK.shape[-1] / 2)),
             torch.full_like(imbalance_B1K, math.log(n_context / 150)),
         ]
-        return cls(y_BCK, n_classes, loc_B1K, scale_B11, torch.stack(aux_features, -1))
+        return cls(
+            y_BCK,
+            n_classes,
+            loc_B1K,
+            scale_B11,
+            torch.stack(aux_features, -1),
+            weight_BC1.to(dtype),
+        )
+
+    def mean(self, values_BCK: Tensor) -> Tensor:
+        """Return the weighted mean over the context rows, as [B, 1, K]."""
+        return (values_BCK * self.weight_BC1).mean(1, keepdim=True)
+
+    def rms(self, values_BCK: Tensor) -> Tensor:
+        """Return the weighted root mean square over the context rows, as [B, 1, K]."""
+        return (self.mean(values_BCK.square()) + VAR_EPS).sqrt()
 
     def probs(self, outputs_BNK: Tensor) -> Tensor:
         """Put class outputs on the scale of probabilities. They may fall outside 0 to 1."""
@@ -76,7 +97,7 @@ class Targets(NamedTuple):
         return ((1 - purity_BN1).clamp(min=0) + MIN_LABEL_VAR).log() + 1  # + 1 centres it near 0
 
 
-def _numeric_outputs(y_BC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _numeric_outputs(y_BC: Tensor, weight_BC1: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the z-scores and normal scores, and the target's mean and standard deviation."""
     sorted_BC, y_BC = y_BC.sort().values, y_BC.contiguous()
     # Measured from the minimum in units of the range, a constant stays exactly constant and no
@@ -86,7 +107,8 @@ def _numeric_outputs(y_BC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     below_BC = torch.searchsorted(sorted_BC, y_BC)
     rank_BC = (below_BC + torch.searchsorted(sorted_BC, y_BC, right=True)).double() / 2
     both_BCK = torch.stack([relative_BC, ndtri(rank_BC / y_BC.shape[1])], -1)
-    std_B1K, mean_B1K = torch.std_mean(both_BCK, 1, correction=0, keepdim=True)
+    mean_B1K = (both_BCK * weight_BC1).mean(1, keepdim=True)
+    std_B1K = ((both_BCK - mean_B1K).square() * weight_BC1).mean(1, keepdim=True).sqrt()
     loc_B11 = (sorted_BC[:, :1] + range_B1 * mean_B1K[..., 0])[..., None]
     scale_B11 = range_B1[..., None] * std_B1K[..., :1]
     return (both_BCK - mean_B1K) / std_B1K.clamp(min=MIN_STD), loc_B11, scale_B11

@@ -1,0 +1,101 @@
+"""Repeated rows, `sample_weight` and `class_weight`."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import mini_tabpfn
+from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+from mini_tabpfn.estimators.repeats import merge_repeats
+
+RNG = np.random.default_rng(0)
+X, NEW = RNG.normal(size=(160, 4)), RNG.normal(size=(400, 4))
+Y, NEW_Y = (x[:, 0] + x[:, 1] + RNG.normal(size=len(x)) for x in (X, NEW))
+RARE = Y > 1.5
+
+
+def classifier(**settings):
+    return MiniTabPFNClassifier(n_estimators=1, **settings)
+
+
+def regressor():
+    return MiniTabPFNRegressor(n_estimators=1)
+
+
+def test_doubling_every_row_changes_nothing():
+    plain, doubled = regressor().fit(X, Y), regressor().fit(X.repeat(2, 0), Y.repeat(2))
+    for rows in (NEW, X):
+        np.testing.assert_allclose(
+            *(model.predict_quantiles(rows, [0.05, 0.95]) for model in (plain, doubled))
+        )
+
+
+def test_doubling_the_rare_class_doubles_its_odds_as_its_class_weight_does():
+    def odds(model):
+        probabilities = model.predict_proba(NEW)
+        return probabilities[:, 1] / probabilities[:, 0]
+
+    plain, rows = odds(classifier().fit(X, RARE)), np.arange(160).repeat(1 + RARE)
+    np.testing.assert_allclose(odds(classifier().fit(X[rows], RARE[rows])), 2 * plain)
+    np.testing.assert_allclose(odds(classifier(class_weight={True: 2}).fit(X, RARE)), 2 * plain)
+    balanced = odds(classifier(class_weight="balanced").fit(X, RARE))
+    np.testing.assert_allclose(balanced, plain * (~RARE).sum() / RARE.sum())
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [np.arange(160).repeat(RNG.integers(1, 4, 160)), np.append(np.arange(160), [3] * 500)],
+    ids=["one to three copies", "one row 500 times"],
+)
+def test_uneven_copies_leave_new_rows_as_well_answered(rows):
+    plain, copied = regressor().fit(X, Y), regressor().fit(X[rows], Y[rows])
+    assert copied.score(NEW, NEW_Y) > plain.score(NEW, NEW_Y) - 0.03
+    low, high = copied.predict_quantiles(NEW, [0.05, 0.95]).T
+    assert 0.84 < np.mean((low < NEW_Y) & (high > NEW_Y)) < 0.96
+
+
+def test_a_new_row_that_repeats_a_training_row_gets_its_label(tmp_path):
+    rows = np.append(np.arange(160), np.arange(40))  # the other 120 have no copy in training
+    regressor().fit(X[rows], Y[rows]).save(tmp_path / "model")
+    assert mini_tabpfn.load(tmp_path / "model").score(X[40:], Y[40:]) > 0.99
+    assert classifier().fit(X[rows], RARE[rows]).score(X[40:], RARE[40:]) == 1
+
+
+def test_rows_that_are_equal_by_chance_all_count():
+    x = np.arange(400)[:, None] % 2
+    y = np.arange(400) // 2 % 10 < np.where(x[:, 0], 8, 3)
+    probabilities = classifier().fit(x, y).predict_proba([[0], [1]])[:, 1]
+    np.testing.assert_allclose(probabilities, [0.3, 0.8], atol=0.04)
+
+
+@pytest.mark.parametrize("classify", [False, True])
+def test_the_heavier_of_two_conflicting_groups_wins(classify):
+    first = np.arange(160) % 2 == 0
+    y, truth = np.where(first, X[:, 0], -X[:, 0]), NEW[:, 0]
+    model, y, truth = (classifier(), y > 0, truth > 0) if classify else (regressor(), y, truth)
+    assert model.fit(X, y, sample_weight=np.where(first, 2.5, 0.025)).score(NEW, truth) > 0.9
+
+
+@pytest.mark.parametrize("bad", [-1, np.nan, np.inf])
+def test_bad_weights_are_refused(bad):
+    with pytest.raises(ValueError, match="sample_weight"):
+        regressor().fit(X, Y, sample_weight=np.append(np.ones(159), bad))
+    with pytest.raises(ValueError, match="class_weight"):
+        classifier(class_weight={True: bad}).fit(X, RARE)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    table=arrays(float, (25, 3), elements=st.sampled_from([0, -0.0, 1, 2, np.nan])),
+    counts=arrays(int, 25, elements=st.integers(1, 4)),
+    classify=st.booleans(),
+)
+def test_weights_and_copies_merge_alike_and_lose_no_weight(table, counts, classify):
+    x, y, rows = table[:, :2], np.nan_to_num(table[:, 2]), np.arange(25).repeat(counts)[::-1]
+    weighted = merge_repeats(x, y, counts.astype(float), classify)
+    copied = merge_repeats(x[rows], y[rows], np.ones(len(rows)), classify)
+    np.testing.assert_array_equal(x[weighted.index_N], x[rows[copied.index_N]])
+    np.testing.assert_array_equal(weighted.weight_N, copied.weight_N)
+    assert weighted.weight_N.sum() == pytest.approx(counts.sum())
