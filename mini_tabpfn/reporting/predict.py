@@ -65,6 +65,15 @@ class PredictionReport:
                 self.note(f"In {name!r}, {other!r} and {word!r} look alike but count as two.")
                 return
 
+    def add_weights(self, name: str | None, weights: np.ndarray | None, balanced: bool) -> None:
+        """Note how rows and classes were weighted, if they were."""
+        if weights is not None:
+            self.note(f"Rows are weighted by {name!r}, which is no feature.")
+            if n_zeros := int((weights == 0).sum()):
+                self.note(f"Of no effect: {count_rows(n_zeros)} with a weight of 0.")
+        if balanced:
+            self.note("Classes are balanced: probabilities are as if all were equally common.")
+
     def add_predictions(self, chunk: pd.DataFrame) -> None:
         """Take note of one chunk of the output of a `Predictor`."""
         if self.first.empty:

@@ -19,6 +19,7 @@ from mini_tabpfn.run_folders.folder import RunFolder, sha256
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import refusing_stray_text
+from mini_tabpfn.tables.weights import split_weights
 from mini_tabpfn.tables.writing import copy_file, suffix_of
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
@@ -51,19 +52,29 @@ def fit_model(config: Config, reader: Reader, folder: RunFolder, report: Predict
     assert config.train and config.target
     checkpoint = load_checkpoint(config.run)
     folder.copy_checkpoint(find_checkpoint(config.run))
+    wanted = [config.weight] if config.weight else []
     table = reader.labelled(
-        config.train, config.target, config.kind, config.categorical, config.ignore
+        config.train, config.target, config.kind, config.categorical, config.ignore, wanted
     )
+    table, weights = split_weights(table, config.weight) if config.weight else (table, None)
+    if config.class_weight and not table.classify:
+        raise UserError(
+            f"class_weight= is for classes, and {config.target!r} was read as numbers; leave it "
+            "out, or add kind=classification"
+        )
     if not config.test and not table.unlabelled:
         raise UserError(f"no row of {config.train} lacks {config.target!r}; give rows as test=FILE")
     members = "auto" if config.n_estimators is None else config.n_estimators
     kind = MiniTabPFNClassifier if table.classify else MiniTabPFNRegressor
     codes = [name for name in config.categorical if name != config.target]
     estimator = kind(checkpoint.network(), members, config.device, config.seed, codes)
-    estimator.fit(table.x, table.y)
+    if config.class_weight:
+        estimator.set_params(class_weight=config.class_weight)
+    estimator.fit(table.x, table.y, sample_weight=weights)
     folder.record(prior_version=checkpoint.prior_version, parent_run=config.run)
     folder.record(device=str(estimator.ensemble_.device), tasks_seen=1, cells_seen=table.x.size)
     report.add_training(table, estimator, kind_inferred=config.kind == "auto")
+    report.add_weights(config.weight, weights, balanced=bool(config.class_weight))
     return estimator
 
 

@@ -26,6 +26,8 @@ class Config(CommandConfig):
     kind=             classification or regression, if auto guesses wrong
     categorical=[a,b] columns whose numbers are codes
     ignore=[a,b]      columns to leave out, such as one that is not known in time
+    weight=NAME       the column of train= that says how much each row counts
+    class_weight=     balanced: predict as if all classes were equally common
     read.*            decimal=, and dates=day_first resolve an ambiguous file
     """
 
@@ -39,6 +41,8 @@ class Config(CommandConfig):
     interval: float = 0.9
     categorical: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    weight: str | None = None
+    class_weight: str | None = None
     read: ReadOptions
     n_estimators: int | None = None
     device: str = "auto"
@@ -49,15 +53,26 @@ class Config(CommandConfig):
         if self.uses_saved_model:
             if self.train or not self.test:
                 raise UserError(f"{self.run} holds a fitted model; give it test=FILE and no train=")
-            if self.kind != "auto" or self.categorical or self.ignore or self.n_estimators:
+            keys = ("categorical", "ignore", "weight", "class_weight", "n_estimators")
+            given = ["kind"] * (self.kind != "auto") + [key for key in keys if getattr(self, key)]
+            if given:
                 raise UserError(
-                    f"{self.run} holds a fitted model, which kind=, categorical=, ignore= and "
-                    "n_estimators= cannot change; leave them out, or run `mtp compare` again"
+                    f"{self.run} holds a fitted model, which {given[0]}= cannot change; leave it "
+                    "out, or run `mtp compare` again"
                 )
         elif not self.train or not self.target:
             raise UserError("give labelled rows as train=FILE and their label as target=COLUMN")
         if self.target in self.ignore:
             raise UserError("the target cannot be in ignore=; leave it out of that list")
+        other_roles = [self.target or "", *self.ignore, *self.categorical]
+        if self.weight and self.weight.casefold() in map(str.casefold, other_roles):
+            raise UserError(
+                "weight= cannot name the target, or a column of ignore= or categorical="
+            )
+        if self.class_weight not in (None, "balanced"):
+            raise UserError(
+                f"class_weight is {self.class_weight!r}; give balanced, or leave it out"
+            )
         if not 0 < self.interval < 1:
             raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
         if self.seed < 0:
