@@ -116,6 +116,13 @@ class Ensemble:
         members = self._each_member(self.network.embed, x_QP, first_only=True)
         return next(members)[0].numpy() if self.views else np.zeros((len(x_QP), 1))
 
+    def context_weights(self, x_QP: Floats) -> Floats:
+        """Return the members' mean weight of each context row in each answer, as [Q, N]."""
+        total_QN = np.zeros((len(x_QP), len(self.rows.y_N)))
+        for member_BQN in self._each_member(self.network.context_weights, x_QP):
+            total_QN += member_BQN[0].numpy() / len(self.views)
+        return total_QN
+
     def _each_member(
         self, function: Callable[[Any, Tensor], Tensor], x_QP: Floats, first_only: bool = False
     ) -> Iterator[Tensor]:

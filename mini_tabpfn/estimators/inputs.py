@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -71,6 +71,14 @@ def check_targets(y: Any, multi_output: bool = False) -> Floats:
         targets = values.astype(np.float64)
     _refuse_missing(np.isinf(targets))
     return targets
+
+
+def check_weights(weights: ArrayLike, name: str = "sample_weight") -> Floats:
+    """Return one finite weight from 0 up for each row or class, or raise an error."""
+    values = check_array(weights, dtype=np.float64, ensure_2d=False, input_name=name)
+    if values.ndim != 1 or values.min() < 0 or values.max() == 0:
+        raise UserError(f"{name} must be one list of weights from 0 up that are not all zero")
+    return values
 
 
 def _parse_targets(cells: np.ndarray) -> Floats:

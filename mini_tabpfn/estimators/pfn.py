@@ -14,7 +14,7 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import root_mean_squared_error
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_consistent_length
 from sklearn.utils.class_weight import compute_class_weight
 
 from mini_tabpfn.errors import UserError
@@ -29,8 +29,15 @@ from mini_tabpfn.estimators.base import (
 )
 from mini_tabpfn.estimators.distribution import LogScale, TargetDistribution
 from mini_tabpfn.estimators.ensemble import Ensemble, LabelledRows
+from mini_tabpfn.estimators.explanation import PredictionExplanation, heaviest_rows, shapley_values
 from mini_tabpfn.estimators.importance import permutation_importance
-from mini_tabpfn.estimators.inputs import as_table, check_labels, check_targets, resolve_seed
+from mini_tabpfn.estimators.inputs import (
+    as_table,
+    check_labels,
+    check_targets,
+    check_weights,
+    resolve_seed,
+)
 from mini_tabpfn.estimators.learner import Choices, Learner
 from mini_tabpfn.estimators.repeats import merge_repeats
 from mini_tabpfn.estimators.scoring import log_loss
@@ -40,11 +47,13 @@ from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.tables.cells import Floats
+from mini_tabpfn.tables.schema import dense
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
 from mini_tabpfn.training.device import choose_device
 
 DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
 MAX_MEMBERS = 1000  # the average has long stopped changing by then
+INFLUENTIAL_ROWS = 5
 MAX_CHUNK_CELLS = 2**23  # of the new rows that are encoded at a time
 
 
@@ -68,6 +77,7 @@ class _MiniTabPFN(TableEstimator):
     _parts = PARTS | {"choices": Choices, "log_scale": LogScale}
     _choices = Choices()
     _context = None  # the indices and weights of the rows that the network reads; None for all
+    _kept = None  # the places in `fit`'s X of the rows of `x_train_`; None if it has them all
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Read labelled rows as the network's context.
@@ -104,6 +114,7 @@ class _MiniTabPFN(TableEstimator):
         table = self._training_rows()
         if sample_weight is not None:
             table = table._replace(weight_N=weights[kept])
+        self._kept = None if sample_weight is None else kept
         self._fit_class_weights(table)
 
         distinct = merge_repeats(table.x_NP, table.y_N, table.weight_N, is_classifier(self))
@@ -165,6 +176,68 @@ class _MiniTabPFN(TableEstimator):
         return self._map_chunks(
             _predicting()(lambda x: self.ensemble_.embeddings(x[:, self.schema_.used])), X
         )
+
+    def explain(self, X: Any) -> PredictionExplanation:
+        """Split each prediction among the columns, by Shapley values. This needs the shap package.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            Rows with the training columns, in the training order. Each costs some thousands of
+            predictions.
+
+        Returns
+        -------
+        PredictionExplanation
+            The values by original column, the base value, and the influential training rows.
+        """
+        table = self._check_table(X)
+        x, used, names = self.schema_.encode(table), self.schema_.used, self.schema_.names
+
+        def predict(x_used: Floats) -> Floats:
+            full = np.full((len(x_used), len(used)), np.nan)
+            full[:, used] = x_used
+            return self._predict_encoded(full).reshape(len(full), -1)
+
+        column_of, rows = self.schema_.column_of[used], None
+        values, base = shapley_values(
+            predict, x[:, used], self._learner.rows, column_of, len(names), self.seed_
+        )
+        if not is_classifier(self):
+            values, base = values[..., 0], base[0]
+        with suppress(UserError):  # not every network weighs its context rows
+            rows = self._influential_rows(x, INFLUENTIAL_ROWS)
+        cells, classes = pd.DataFrame(dense(table)), getattr(self, "classes_", None)
+        return PredictionExplanation(
+            values, base, self._predict_encoded(x), cells.set_axis(names, axis=1), classes, rows
+        )
+
+    def influential_rows(self, X: Any, n_rows: int = INFLUENTIAL_ROWS) -> pd.DataFrame:
+        """List the training rows that weigh most in each answer, in the last ridge layer.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_queries, n_columns)
+            Rows with the training columns, in the training order.
+        n_rows : int, default=5
+            The most training rows to list for each.
+
+        Returns
+        -------
+        DataFrame
+            `row`, a position in `X`; `training_row`, a position in the `X` that `fit` was given;
+            and its `weight`, which may be negative. The largest in size come first.
+        """
+        if not isinstance(n_rows, int | np.integer) or n_rows < 1:
+            raise UserError(f"n_rows is {n_rows!r}; give a whole number from 1 up")
+        return self._influential_rows(self._encode(X), n_rows)
+
+    @_predicting()
+    def _influential_rows(self, x: Floats, n_rows: int) -> pd.DataFrame:
+        positions = np.arange(len(self.y_train_)) if self._kept is None else self._kept
+        if self._context is not None:
+            positions = positions[self._context[0]]
+        return heaviest_rows(self._learner, x[:, self.schema_.used], positions, n_rows)
 
     def permutation_importance(self, X: Any, y: Any, n_repeats: int = 3) -> pd.Series:
         """Measure how much the log loss, or the RMSE, rises when each column is shuffled.
@@ -351,14 +424,6 @@ def _loss(estimator: _MiniTabPFN, x: Floats, y: np.ndarray) -> float:
     if is_classifier(estimator):
         return log_loss(y, estimator._predict_encoded(x), estimator.classes_)
     return root_mean_squared_error(y, estimator._predict_encoded(x))
-
-
-def check_weights(weights: ArrayLike, name: str = "sample_weight") -> Floats:
-    """Return one finite weight from 0 up for each row or class, or raise an error."""
-    values = check_array(weights, dtype=np.float64, ensure_2d=False, input_name=name)
-    if values.ndim != 1 or values.min() < 0 or values.max() == 0:
-        raise UserError(f"{name} must be one list of weights from 0 up that are not all zero")
-    return values
 
 
 def _ready(checkpoint: Any, device: torch.device, n_rows: int) -> InContextModel:

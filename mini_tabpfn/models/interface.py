@@ -35,6 +35,10 @@ class InContextModel(nn.Module, ABC):
         """Return a vector for each query row, as [B, Q, width]. A model need not offer this."""
         raise UserError(f"{type(self).__name__} gives no row embeddings; use another model")
 
+    def context_weights(self, cache: Any, x_BQP: Tensor) -> Tensor:
+        """Return each context row's weight in each answer, as [B, Q, C]. This too is optional."""
+        raise UserError("this network gives no weights of rows; use one with a ridge layer")
+
     def forward(
         self,
         x_context: Tensor,

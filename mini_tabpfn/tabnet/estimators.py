@@ -13,12 +13,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags, check_consistent_length
 from torch import Tensor
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.base import PARTS, TableClassifier, TableEstimator, TableRegressor
-from mini_tabpfn.estimators.inputs import as_table, check_targets, resolve_seed
+from mini_tabpfn.estimators.inputs import as_table, check_targets, check_weights, resolve_seed
 from mini_tabpfn.estimators.scaling import TAILS, TargetScaler
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.columns import Column
@@ -240,9 +240,11 @@ class TabNetClassifier(TableClassifier, _TabNet):
         """
         x = self._fit_schema(X, y)
         labels = self._fit_classes(x, y)
-        weights = _check_weights(sample_weight, len(x))
+        weights = _row_weights(sample_weight, x)
         weights = weights * self._class_weights(np.bincount(labels, weights))[labels]
-        self.class_prior_ = np.bincount(labels, _check_weights(weights, len(x))) / weights.sum()
+        self.class_prior_ = (
+            np.bincount(labels, check_weights(weights, "class_weight")) / weights.sum()
+        )
         return self._fit(X, x, labels, weights, len(self.classes_), X_unlabelled)
 
     def _predict_encoded(self, x: Floats) -> Floats:
@@ -313,7 +315,7 @@ class TabNetRegressor(TableRegressor, _TabNet):
         """
         x = self._fit_schema(X, y)
         targets = check_targets(y, multi_output=True)
-        weights = _check_weights(sample_weight, len(x))
+        weights = _row_weights(sample_weight, x)
         self.target_scaler_ = TargetScaler.fit(targets[weights > 0], weights[weights > 0])
         z = self.target_scaler_.transform(targets).reshape(len(x), -1).astype(np.float32)
         return self._fit(X, x, z, weights, z.shape[1], X_unlabelled)
@@ -324,10 +326,7 @@ class TabNetRegressor(TableRegressor, _TabNet):
         return scaler.inverse_transform(z.reshape(-1, *scaler.scale.shape))
 
 
-def _check_weights(sample_weight: Any, n_rows: int) -> Floats:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,) or (weights < 0).any() or not weights.any():
-        raise UserError("give one weight per row, none negative and not all zero")
+def _row_weights(sample_weight: Any, x: Floats) -> Floats:
+    weights = np.ones(len(x)) if sample_weight is None else check_weights(sample_weight)
+    check_consistent_length(x, weights)
     return weights

@@ -7,18 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mini_tabpfn.cli.configs.predict import Config
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.explanation import import_shap
 from mini_tabpfn.estimators.pfn import MiniTabPFNClassifier, MiniTabPFNRegressor
 from mini_tabpfn.estimators.predictor import Predictor
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
+from mini_tabpfn.reporting.explain import add_explanation
 from mini_tabpfn.reporting.predict import PredictionReport
 from mini_tabpfn.run_folders.folder import RunFolder, sha256
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tables.reading import Reader
-from mini_tabpfn.tables.schema import refusing_stray_text
+from mini_tabpfn.tables.schema import Schema, refusing_stray_text
 from mini_tabpfn.tables.weights import split_weights
 from mini_tabpfn.tables.writing import copy_file, suffix_of
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
@@ -27,6 +30,8 @@ from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 @refusing_stray_text()
 def run(config: Config, folder: RunFolder) -> None:
     """Fit or load an estimator, and write its predictions and a report."""
+    if config.explain:
+        import_shap()  # so that its absence is known before any work is done
     reader, report = Reader(config.read), PredictionReport(folder.path)
     get_model = open_model if config.uses_saved_model else fit_model
     predictor = Predictor(get_model(config, reader, folder, report), config.interval)
@@ -45,6 +50,8 @@ def run(config: Config, folder: RunFolder) -> None:
             ) from error
     folder.log(report.save(predictor, config.out or written))
     folder.record(inputs={str(file): sha256(file) for file in (config.train, config.test) if file})
+    if config.explain:
+        explain(config, reader, predictor, report)
 
 
 def fit_model(config: Config, reader: Reader, folder: RunFolder, report: PredictionReport) -> Any:
@@ -84,6 +91,13 @@ def open_model(config: Config, reader: Reader, folder: RunFolder, report: Predic
     model = load_model(config.run)
     if config.target and config.target.casefold() != model.target.casefold():
         raise UserError(f"the model of {config.run} predicts {model.target!r}; leave target= out")
+    if config.explain and not isinstance(
+        model.estimator, MiniTabPFNClassifier | MiniTabPFNRegressor
+    ):
+        raise UserError(
+            f"explain=true is for mini_tabpfn, and {config.run} saved {model.name}; leave it out, "
+            "or give train= and target= in place of run="
+        )
     reader.follow(model.notation)
     folder.copy_checkpoint(config.run / MODEL_FILE, Path(MODEL_FILE).name)
     folder.record(parent_run=config.run)
@@ -91,12 +105,18 @@ def open_model(config: Config, reader: Reader, folder: RunFolder, report: Predic
     return model.estimator
 
 
+def rows_to_predict(config: Config) -> tuple[Path, str | None]:
+    """Return the file to predict, and the column to fill in if that is the training file."""
+    source, to_fill = (config.test, None) if config.test else (config.train, config.target)
+    assert source
+    return source, to_fill
+
+
 def predict_chunks(
     config: Config, reader: Reader, predictor: Predictor, report: PredictionReport
 ) -> Iterator[pd.DataFrame]:
     """Yield the output in chunks: each input row as it was typed, followed by its prediction."""
-    source, to_fill = (config.test, None) if config.test else (config.train, config.target)
-    assert source
+    source, to_fill = rows_to_predict(config)
     for cells, rows in reader.new_rows(source, predictor.schema, to_fill):
         predictions = predictor(rows)
         report.add_predictions(predictions)
@@ -105,3 +125,34 @@ def predict_chunks(
             cells.loc[rows.index, to_fill] = predictions["prediction"]
         cells = cells.rename(columns={name: f"input_{name}" for name in predictions})
         yield pd.concat([cells, predictions], axis=1)
+
+
+def explain(config: Config, reader: Reader, predictor: Predictor, report: PredictionReport) -> None:
+    """Explain the first rows that were predicted. The files are read again, for their cells."""
+    typed, parsed = [], []
+    for cells, rows in numbered_rows(reader, predictor.schema, *rows_to_predict(config)):
+        if len(rows := rows[: config.explain_rows - sum(map(len, parsed))]):
+            typed.append(cells.loc[rows.index])
+            parsed.append(rows)
+        if sum(map(len, parsed)) == config.explain_rows:
+            break
+    explanation, training_cells = predictor.estimator.explain(pd.concat(parsed)), None
+    if config.train and explanation.influential_rows is not None:
+        positions = explanation.influential_rows["training_row"].to_numpy()
+        found, start = [], 0
+        for cells, empty in numbered_rows(reader, predictor.schema, config.train, config.target):
+            labelled = cells.drop(index=empty.index)
+            found.append(labelled[np.isin(start + np.arange(len(labelled)), positions)])
+            start += len(labelled)
+        training_cells = pd.concat(found).iloc[np.unique(positions, return_inverse=True)[1]]
+    add_explanation(report.report, explanation, pd.concat(typed), training_cells)
+
+
+def numbered_rows(
+    reader: Reader, schema: Schema, file: Path, empty_in: str | None
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Yield what `Reader.new_rows` does, with the rows' numbers in the file, from 1, as index."""
+    first = 1
+    for cells, rows in reader.new_rows(file, schema, empty_in):
+        yield cells.set_axis(cells.index + first), rows.set_axis(rows.index + first)
+        first += len(cells)

@@ -11,6 +11,7 @@ from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.writing import suffix_of
 
 MAX_ESTIMATORS = 1_000  # the estimators' own limit, checked here before torch is loaded
+MAX_EXPLAINED_ROWS = 1_000  # each costs some thousands of predictions
 
 
 @dataclass(kw_only=True)
@@ -28,6 +29,7 @@ class Config(CommandConfig):
     ignore=[a,b]      columns to leave out, such as one that is not known in time
     weight=NAME       the column of train= that says how much each row counts
     class_weight=     balanced: predict as if all classes were equally common
+    explain=true      say which columns and training rows made the first explain_rows= answers
     read.*            decimal=, and dates=day_first resolve an ambiguous file
     """
 
@@ -43,6 +45,8 @@ class Config(CommandConfig):
     ignore: list[str] = field(default_factory=list)
     weight: str | None = None
     class_weight: str | None = None
+    explain: bool = False
+    explain_rows: int = 10
     read: ReadOptions
     n_estimators: int | None = None
     device: str = "auto"
@@ -75,6 +79,10 @@ class Config(CommandConfig):
             )
         if not 0 < self.interval < 1:
             raise UserError(f"interval is {self.interval}; give a share between 0 and 1, as 0.9")
+        if not 1 <= self.explain_rows <= MAX_EXPLAINED_ROWS:
+            raise UserError(
+                f"explain_rows is {self.explain_rows}; give 1 to {MAX_EXPLAINED_ROWS:,}"
+            )
         if self.seed < 0:
             raise UserError(f"seed is {self.seed}; give a number from 0 up")
         if self.n_estimators is not None and not 1 <= self.n_estimators <= MAX_ESTIMATORS:

@@ -29,6 +29,7 @@ from mini_tabpfn.models.ridge.columns import ColumnEmbedding
 from mini_tabpfn.models.ridge.head import Head
 from mini_tabpfn.models.ridge.layer import Layer
 from mini_tabpfn.models.ridge.partition import EXACT_ROWS
+from mini_tabpfn.models.ridge.ridge_layer import RidgeLayer
 from mini_tabpfn.models.ridge.rows import RowState
 from mini_tabpfn.models.ridge.targets import Targets
 
@@ -96,6 +97,17 @@ class RidgeNetwork(InContextModel):
         """Return the row tokens that the head reads, as [B, Q, K x V]."""
         parts = zip(cache, x_BQP.chunk(len(cache)), strict=True)
         return torch.cat([self._query_rows(own, x).tokens_BNKV.flatten(2) for own, x in parts])
+
+    @exact_float32()
+    def context_weights(self, cache: list[NetworkCache], x_BQP: Tensor) -> Tensor:
+        """Return the weights that the last ridge layer gives the context rows, as [B, Q, C]."""
+        parts = []
+        for own, x in zip(cache, x_BQP.chunk(len(cache)), strict=True):
+            for step, (index, layer_cache) in enumerate(own.layer_caches):
+                if isinstance(layer := self.layers[index], RidgeLayer) and layer.last:
+                    rows = self._query_rows(own._replace(layer_caches=own.layer_caches[:step]), x)
+                    parts.append(layer.context_weights(layer_cache, rows, own.targets))
+        return torch.cat(parts) if parts else super().context_weights(cache, x_BQP)
 
     def _schedule(self, n_context: int, n_columns: int) -> list[int]:
         """Return the indices of the layers to run. The last ridge layer but one may repeat.

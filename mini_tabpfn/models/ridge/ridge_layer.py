@@ -17,6 +17,7 @@ from mini_tabpfn.models.ridge import gaussian_process as gp
 from mini_tabpfn.models.ridge.blocks import mlp, normed, soft_clip, stacked, zero_linear
 from mini_tabpfn.models.ridge.columns import ColumnState
 from mini_tabpfn.models.ridge.hyperparameter_update import HyperparameterUpdate
+from mini_tabpfn.models.ridge.influence import equivalent_kernel
 from mini_tabpfn.models.ridge.kernel import TERMS, KernelInputs
 from mini_tabpfn.models.ridge.layer import Layer
 from mini_tabpfn.models.ridge.likelihood import HYPERPARAMS
@@ -126,6 +127,11 @@ class RidgeLayer(Layer):
         aux_features = _var_features(posterior_var_BQ1, noise_BQ1, cache.mean_var_B11)
         rows = self.row_update(rows, layer_pred_BQK, aux_features, cache.errors, targets)
         return rows._replace(cells=rows.cells.mix(cache.mix_BZPP))
+
+    def context_weights(self, cache: RidgeCache, rows: RowState, targets: Targets) -> Tensor:
+        """Return the weight of each context row in the last ridge layer's predictions."""
+        query, _ = self._kernel_inputs(cache.params, rows, targets)
+        return equivalent_kernel(cache.posterior, query)
 
     def _kernel_params(
         self, columns: ColumnState, rows: RowState, targets: Targets
