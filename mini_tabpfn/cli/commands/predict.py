@@ -129,12 +129,13 @@ def predict_chunks(
 
 def explain(config: Config, reader: Reader, predictor: Predictor, report: PredictionReport) -> None:
     """Explain the first rows that were predicted. The files are read again, for their cells."""
-    typed, parsed = [], []
+    typed, parsed, n_wanted = [], [], config.explain_rows
     for cells, rows in numbered_rows(reader, predictor.schema, *rows_to_predict(config)):
-        if len(rows := rows[: config.explain_rows - sum(map(len, parsed))]):
+        if len(rows := rows[: n_wanted]):
             typed.append(cells.loc[rows.index])
             parsed.append(rows)
-        if sum(map(len, parsed)) == config.explain_rows:
+        n_wanted -= len(rows)
+        if n_wanted == 0:
             break
     explanation, training_cells = predictor.estimator.explain(pd.concat(parsed)), None
     if config.train and explanation.influential_rows is not None:
