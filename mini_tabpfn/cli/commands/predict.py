@@ -131,7 +131,7 @@ def explain(config: Config, reader: Reader, predictor: Predictor, report: Predic
     """Explain the first rows that were predicted. The files are read again, for their cells."""
     typed, parsed, n_wanted = [], [], config.explain_rows
     for cells, rows in numbered_rows(reader, predictor.schema, *rows_to_predict(config)):
-        if len(rows := rows[: n_wanted]):
+        if len(rows := rows[:n_wanted]):
             typed.append(cells.loc[rows.index])
             parsed.append(rows)
         n_wanted -= len(rows)
