@@ -16,7 +16,7 @@ from mini_tabpfn.tables.cells import Floats
 
 OFFSETS = np.geomspace(1e-4, 30, 56)  # tried for the log, in medians of the excess over the minimum
 MIN_STD = 1e-6  # of a mixture's component, in its own unit: in effect a point mass
-LOW_SHARE = 0.02  # the offset reaches as far below the minimum as this quantile lies above it
+LOW_SHARE = 0.004  # the offset reaches as far below the minimum as this quantile lies above it
 TOP_ROWS = 4  # the largest targets, which are too few to show that growth stays exponential
 MAX_SAMPLE = 10_000  # rows are enough to choose the offset
 NODES_L = torch.linspace(-6, 6, 81, dtype=torch.float64)  # in standard deviations of a Gaussian
@@ -141,7 +141,8 @@ class TargetDistribution:
         if mixture.scale_B1 == 0:  # a constant has no unit of its own
             mixture = replace(mixture, scale_B1=mixture.loc_B1.abs() + (mixture.loc_B1 == 0))
         # A mass at the floor goes well below it, so that all of it ends up there.
-        z_BQ = mixture.standardize(self._forward(y_BQ)) - 50 * MIN_STD * (y_BQ == self.floor)
+        z_BQ = mixture.standardize(self._forward(y_BQ))
+        z_BQ = z_BQ - 50 * MIN_STD * (1 + z_BQ.abs()) * (y_BQ == self.floor)
         log_weights = [mixture.log_weights_BQM + (-share_BQ1).log1p(), share_BQ1.log()]
         mixture = replace(
             mixture,

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.metrics import root_mean_squared_error
 from sklearn.utils import check_consistent_length
-from sklearn.utils.class_weight import compute_class_weight
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators import preparation
@@ -54,13 +53,14 @@ from mini_tabpfn.training.device import choose_device
 DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
 MAX_MEMBERS = 1000  # the average has long stopped changing by then
 INFLUENTIAL_ROWS = 5
+MAX_WEIGHT = 1e30  # and the widest ratio of two weights, so that no sum of them overflows
 MAX_CHUNK_CELLS = 2**23  # of the new rows that are encoded at a time
 
 
 @contextmanager
 def _predicting() -> Iterator[None]:
     """Use as many cores as torch would, through threads of our own, and track no gradient."""
-    with thread_pool(torch.get_num_threads()), torch.inference_mode():
+    with thread_pool(), torch.inference_mode():
         yield
 
 
@@ -108,6 +108,9 @@ class _MiniTabPFN(TableEstimator):
             y = y if isinstance(y, pd.Series) else np.asarray(y)
             check_consistent_length(X, y, weights)
             kept = np.flatnonzero(weights)
+            if not 1 / MAX_WEIGHT < weights.max() < MAX_WEIGHT:
+                weights = weights / weights.max()
+            weights = weights.clip(min=weights.max() / MAX_WEIGHT)
             X, y = getattr(X, "iloc", X)[kept], getattr(y, "iloc", y)[kept]
         self.x_train_ = self._fit_schema(X, y)
         self.y_train_, self.seed_ = self._fit_targets(y), resolve_seed(self.random_state)
@@ -332,7 +335,10 @@ class MiniTabPFNClassifier(_MiniTabPFN, TableClassifier):
         if wanted is None or wanted == "balanced":
             self._class_weights = 1 / totals if wanted else np.ones(1)
         elif isinstance(wanted, dict):
-            weights = compute_class_weight(wanted, classes=self.classes_, y=self.classes_)
+            weights = [wanted.get(label, 1) for label in self.classes_]
+            # As in scikit-learn, an unknown label is a mistake only if a known one is left out.
+            if (unknown := set(wanted) - set(self.classes_)) and set(self.classes_) - set(wanted):
+                raise UserError(f"class_weight names {unknown.pop()!r}, which is not a label in y")
             self._class_weights = check_weights(weights, "class_weight")
         else:
             raise UserError(

@@ -70,11 +70,13 @@ def measure_copies(learner: Learner, table: LabelledRows, distinct: repeats.Dist
         (table.y_N[left_out[spaced]], table.y_N[match[spaced]]),
     )
     if table.n_classes is None:
-        unit = np.ptp(table.y_N) or 1
         values = *labels, learner.distribution(x_NP).mean[0].numpy()
-        return repeats.copy_probability(*((y_N - table.y_N.min()) / unit for y_N in values))
-    truth_NK, match_NK = (y_N[:, None] == np.arange(table.n_classes) for y_N in labels)
-    return repeats.copy_probability(truth_NK, match_NK, learner.probabilities(x_NP))
+        outputs = [(y_N - table.y_N.min()) / (np.ptp(table.y_N) or 1) for y_N in values]
+    else:
+        outputs = [y_N[:, None] == np.arange(table.n_classes) for y_N in labels]
+        outputs.append(learner.probabilities(x_NP))
+    n_repeats = distinct.count_G.sum() - distinct.x_id_G[-1] - 1
+    return repeats.copy_probability(outputs[0], outputs[1], outputs[2], float(n_repeats))
 
 
 def _for_numbers(network: InContextModel, rows: LabelledRows, seed: int) -> Choices:

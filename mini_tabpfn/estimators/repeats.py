@@ -15,6 +15,11 @@ import numpy as np
 from mini_tabpfn.tables.cells import Floats
 
 MIN_GROUPS = 10  # with fewer distinct rows, a common factor of their counts may be chance
+# Of the distinct features, those with several labels. Below the first share, the typical count of a
+# row is taken for copies of one observation, and above the second for separate observations.
+MIXED_SHARES = (0.35, 0.7)
+RARELY_MIXED = 0.05  # up to this share, the exceptions may be mistakes in a few copies
+COMMON_COUNTS = 5  # times the typical count: the label is then common, even at one set of features
 MIN_COINCIDENCES = 2000  # rows that are equal by chance are thinned to this, or to the other rows
 
 
@@ -33,8 +38,8 @@ def merge_repeats(x_NP: Floats, y_N: np.ndarray, weight_N: Floats, classify: boo
     """Replace the rows that agree in every column and in the label by one with their total weight.
 
     Rows can also be equal by chance, as in a table of a few flags. Those are separate observations,
-    and stay separate. The sign of it is that the same features occur with other labels, and the
-    same label with other features.
+    and stay separate. The sign of it is that the same features occur with other labels, and that
+    the label is a common one.
     """
     order_N = np.lexsort([y_N, *x_NP.T])
     keys_N, sorted_y_N = _keys(x_NP)[order_N], y_N[order_N]
@@ -45,21 +50,30 @@ def merge_repeats(x_NP: Floats, y_N: np.ndarray, weight_N: Floats, classify: boo
     are_counts = (weight_N % 1 == 0).all() and weight_G.max() < 2**53
     count_G = weight_G.astype(np.int64) if are_counts else np.diff(starts_G, append=len(y_N))
 
-    # A table, or a class, that was repeated as a whole holds no more observations than before.
+    n_labels = np.bincount(x_id_G)
     _, y_id_G, label_size = np.unique(y_N[index_G], return_inverse=True, return_counts=True)
-    for part in (
-        [y_id_G == label for label in range(len(label_size))] if classify else [slice(None)]
-    ):
-        counts = count_G[part]
-        if len(counts) >= MIN_GROUPS and np.median(counts) == (factor := np.gcd.reduce(counts)):
-            count_G[part] //= factor
-
-    by_chance_G = (np.bincount(x_id_G)[x_id_G] > 1) & (label_size[y_id_G] > 1)
-    extra_G = (count_G - 1.0) * by_chance_G
+    mixed_share = float(np.mean(n_labels > 1))
+    draws_G = _independent_draws(count_G, y_id_G if classify else 0 * y_id_G, mixed_share)
+    is_common_G = (label_size[y_id_G] > 1) | (draws_G > COMMON_COUNTS * np.median(draws_G))
+    extra_G = (draws_G - 1) * ((n_labels[x_id_G] > 1) & is_common_G)
     share = min(1, max(MIN_COINCIDENCES, len(index_G)) / (extra_G.sum() + 1))
     kept_G = 1 + (extra_G * share).round().astype(int)
     weights = (weight_G / kept_G).repeat(kept_G)
-    return DistinctRows(index_G.repeat(kept_G), weights, index_G, count_G.astype(float), x_id_G)
+    # Where features often coincide, a new row's match says little, whatever was copied in training.
+    count_G = draws_G if mixed_share > RARELY_MIXED else count_G.astype(float)
+    return DistinctRows(index_G.repeat(kept_G), weights, index_G, count_G, x_id_G)
+
+
+def _independent_draws(count_G: np.ndarray, class_G: np.ndarray, mixed_share: float) -> Floats:
+    """Divide the counts by the number of copies that one observation seems to have."""
+    count_G = count_G.copy()
+    for label in np.unique(class_G):  # a table, or a class, may have been repeated as a whole
+        counts = count_G[class_G == label]
+        if len(counts) >= MIN_GROUPS and np.median(counts) == (factor := np.gcd.reduce(counts)):
+            count_G[class_G == label] //= factor
+    # Had the typical row really been drawn several times, most features would have several labels.
+    copies = np.median(count_G) ** np.interp(mixed_share, MIXED_SHARES, [1, 0])
+    return (count_G // copies).clip(min=1)
 
 
 def repeated_pairs(rows: DistinctRows) -> tuple[np.ndarray, np.ndarray]:
@@ -79,14 +93,16 @@ def repeated_pairs(rows: DistinctRows) -> tuple[np.ndarray, np.ndarray]:
     return np.append(agreeing, left_out), np.append(agreeing, rest)
 
 
-def copy_probability(truth_NK: Floats, match_NK: Floats, predicted_NK: Floats) -> float:
+def copy_probability(
+    truth_NK: Floats, match_NK: Floats, predicted_NK: Floats, n_repeats: float
+) -> float:
     """Return the p for which p * match + (1 - p) * predicted has the least squared error.
 
-    The count of pairs shrinks it, as one more pair that was no copy would.
+    It is shrunk as if one more row, beside the `n_repeats` that repeat another, had been no copy.
     """
     offset_NK = match_NK - predicted_NK
     best = ((truth_NK - predicted_NK) * offset_NK).sum() / (np.square(offset_NK).sum() + 1e-300)
-    return float(np.clip(best, 0, 1)) * len(truth_NK) / (len(truth_NK) + 1)
+    return float(np.clip(best, 0, 1)) * n_repeats / (n_repeats + 1)
 
 
 class Copies:

@@ -6,6 +6,7 @@ each thread here gets whole pieces of work: a shard of tasks, a member of an ens
 of a large table. `training.config.available_cores` says how many threads to start.
 """
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,29 +21,48 @@ Result = TypeVar("Result")
 _POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
+class _Usage:
+    """Torch gives a new thread the count that was set last, which is 1 while any pool is open."""
+
+    lock = threading.Lock()
+    open_pools = 0
+    count_before = 1  # what torch's count was before the first of them opened
+    this_thread = threading.local()  # its `is_held` says that we hold it to one core
+
+
+def _hold_to_one_core() -> None:
+    torch.get_num_threads()  # a thread's first call would overwrite what is set here
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    _Usage.this_thread.is_held = True
+
+
 @contextmanager
-def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+def thread_pool(threads: int | None = None) -> Iterator[ThreadPoolExecutor]:
     """Start threads that use one core each, and hold the calling thread to one core meanwhile.
 
-    Denormal numbers, which CPUs handle slowly, count as zero until the pool closes.
+    By default there are as many as torch would use. Denormal numbers, which CPUs handle slowly,
+    count as zero until the pool closes.
     """
-
-    def configure_thread() -> None:  # torch keeps both settings for each thread
-        torch.get_num_threads()  # or a new thread would later take the count that was set last
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-
-    before, was_flushing = torch.get_num_threads(), torch.tensor(1e-40).item() == 0
-    configure_thread()
-    pool = ThreadPoolExecutor(threads, initializer=configure_thread)
-    token = _POOL.set(pool if threads > 1 else None)
+    was_held = getattr(_Usage.this_thread, "is_held", False)
+    with _Usage.lock:
+        if _Usage.open_pools == 0:
+            _Usage.count_before = torch.get_num_threads()
+        _Usage.open_pools += 1
+        before = 1 if was_held else _Usage.count_before
+        _hold_to_one_core()
+    pool = ThreadPoolExecutor(threads or before, initializer=_hold_to_one_core)
+    token = _POOL.set(pool if (threads or before) > 1 else _POOL.get())
     try:
         yield pool
     finally:
         _POOL.reset(token)
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)
-        torch.set_flush_denormal(was_flushing)
+        with _Usage.lock:
+            _Usage.open_pools -= 1
+            torch.set_num_threads(before)
+        torch.set_flush_denormal(was_held)
+        _Usage.this_thread.is_held = was_held
 
 
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -221,6 +221,7 @@ def test_a_lower_matmul_precision_is_suspended_and_restored():
 def test_threads_change_no_answer_and_a_forked_process_gets_one():
     code = """
 import multiprocessing, numpy as np, torch
+from concurrent.futures import ThreadPoolExecutor
 from mini_tabpfn import MiniTabPFNRegressor
 x = np.random.default_rng(0).normal(size=(1000, 5))
 def answer(rows):
@@ -231,6 +232,8 @@ for threads in (1, 2):
     model = MiniTabPFNRegressor(n_estimators=2).fit(x[:300], x[:300, 0])
     answers.append(answer(x))
     assert torch.get_num_threads() == threads
+with ThreadPoolExecutor(4) as callers:  # overlapping calls leave torch's setting as it was
+    assert set(callers.map(lambda _: (answer(x), torch.get_num_threads())[1], range(8))) == {2}
 torch.ones(500, 500) @ torch.ones(500, 500)  # starts the threads that a fork does not copy
 with multiprocessing.get_context("fork").Pool(1) as pool:
     answers.append(pool.apply_async(answer, [x]).get(120))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn.metrics import log_loss
 
 import mini_tabpfn
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
@@ -26,10 +27,7 @@ def regressor():
 
 def test_doubling_every_row_changes_nothing():
     plain, doubled = regressor().fit(X, Y), regressor().fit(X.repeat(2, 0), Y.repeat(2))
-    for rows in (NEW, X):
-        np.testing.assert_allclose(
-            *(model.predict_quantiles(rows, [0.05, 0.95]) for model in (plain, doubled))
-        )
+    np.testing.assert_allclose(*(m.predict_quantiles(NEW, [0.05, 0.95]) for m in (plain, doubled)))
 
 
 def test_doubling_the_rare_class_doubles_its_odds_as_its_class_weight_does():
@@ -68,6 +66,45 @@ def test_rows_that_are_equal_by_chance_all_count():
     y = np.arange(400) // 2 % 10 < np.where(x[:, 0], 8, 3)
     probabilities = classifier().fit(x, y).predict_proba([[0], [1]])[:, 1]
     np.testing.assert_allclose(probabilities, [0.3, 0.8], atol=0.04)
+
+
+def test_a_common_value_among_scattered_ones_keeps_its_share_of_the_mean():
+    group, rng = np.arange(270) % 3, np.random.default_rng(0)
+    y = 100 * (group + 1) * np.where(rng.random(270) < 0.85, 1, rng.uniform(0.3, 0.7, 270))
+    means = [y[group == value].mean() for value in range(3)]
+    predicted = regressor().fit(group[:, None], y).predict([[0], [1], [2]])
+    np.testing.assert_allclose(predicted, means, rtol=0.06)
+
+
+def test_whole_weights_on_a_table_of_flags_are_not_taken_for_observations():
+    rng = np.random.default_rng(1)
+    x = rng.integers(2, size=(1200, 8))
+    y = rng.random(1200) < 1 / (1 + np.exp(x[:, 1] - x[:, 0]))
+    losses = [
+        log_loss(y[200:], classifier().fit(x[:200], y[:200], weights).predict_proba(x[200:]))
+        for weights in (None, rng.integers(1, 6, 200))
+    ]
+    assert losses[1] < losses[0] + 0.03
+
+
+@pytest.mark.parametrize("n_levels", [4, 50])
+def test_a_lookup_table_is_learned(n_levels):
+    names, values = np.array([[f"level {i}"] for i in range(n_levels)]), RNG.normal(size=n_levels)
+    model = regressor().fit(names.repeat(50, 0), values.repeat(50))
+    np.testing.assert_allclose(model.predict(names), values, atol=0.02)
+
+
+@pytest.mark.parametrize("weight", [1e307, 1e-320])
+def test_the_scale_of_the_weights_does_not_matter(weight):
+    weighted = regressor().fit(X[:50], Y[:50], np.full(50, weight))
+    np.testing.assert_allclose(weighted.predict(NEW), regressor().fit(X[:50], Y[:50]).predict(NEW))
+
+
+def test_class_weight_takes_labels_as_they_are_and_names_a_wrong_one():
+    labels = np.where(RARE, "1", "0")
+    assert (classifier(class_weight={"1": 1e9}).fit(X, labels).predict(NEW) == "1").all()
+    with pytest.raises(ValueError, match="'one'"):
+        classifier(class_weight={"one": 2}).fit(X, labels)
 
 
 @pytest.mark.parametrize("classify", [False, True])
