@@ -10,13 +10,13 @@ imported only where a file is read or written.
 
 import io
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.tables.writing import replacing
 
 FORMAT_VERSION = 2
 HEADER = "header.json"
@@ -77,18 +77,11 @@ def write_archive(path: Path, kind: str, state: State) -> None:
         ) from error
     with ZipFile(buffer := io.BytesIO(data), "a") as archive:
         archive.writestr(HEADER, json.dumps({"format_version": FORMAT_VERSION, "kind": kind}))
-    draft = path.parent / f"{path.name}.{os.getpid()}.part"
     try:
-        with draft.open("wb") as file:
-            file.write(buffer.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with replacing(path) as draft:
+            draft.write_bytes(buffer.getbuffer())
     except OSError as error:
         raise UserError(f"cannot write {path} ({error.strerror}); give another path") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def read_skops(data: bytes) -> Any:

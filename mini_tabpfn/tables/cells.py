@@ -62,10 +62,7 @@ class DistinctValues:
     @classmethod
     def of(cls, column: RawColumn) -> Self:
         """Factorize a column. Words such as "NA" are still among the result's values."""
-        try:
-            codes, values = pd.factorize(column)
-        except TypeError:  # cells such as lists cannot be hashed
-            codes, values = pd.factorize(pd.Series(column).map(str, na_action="ignore"))
+        codes, values = factorize(column)
         cells = values.tolist()
         words = [clean_text(c) if isinstance(c, str | Quantity) else canonical(c) for c in cells]
         return cls(cells, words, np.where(codes < 0, len(cells), codes))
@@ -96,6 +93,14 @@ class DistinctValues:
         for word, count in zip(self.words, np.bincount(self.codes).tolist(), strict=False):
             counts[word] += count
         return counts
+
+
+def factorize(column: RawColumn) -> tuple[NDArray[np.intp], np.ndarray | pd.Index]:
+    """Return each row's index into the distinct cells, or -1 if it is missing, and those cells."""
+    try:
+        return pd.factorize(column)
+    except TypeError:  # cells such as lists cannot be hashed
+        return pd.factorize(pd.Series(column).map(str, na_action="ignore"))
 
 
 def clean_text(value: object) -> str:

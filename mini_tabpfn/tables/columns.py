@@ -113,6 +113,9 @@ class Column:
         finite = numbers[np.isfinite(numbers)]
         if len(finite) == 0 or (numbers == finite[0]).all():
             return cls(name, "unused")
+        if measure == Measure("number") and times.are_compact_dates(finite):
+            measure = Measure("date")
+            finite = measure.read(name, DistinctValues.of(finite))
         calendar = times.calendar_parts(finite, zone) if measure.kind == "date" else ()
         low, high = float(finite.min()), float(finite.max())
         return cls(name, measure.kind, (), low, high, False, measure, calendar, zone)

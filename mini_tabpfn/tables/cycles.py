@@ -14,12 +14,11 @@ from scipy import stats
 
 from mini_tabpfn.tables.cells import Floats, RawColumn
 from mini_tabpfn.tables.columns import Column
-from mini_tabpfn.tables.outcomes import Outcomes
+from mini_tabpfn.tables.outcomes import Outcomes, improves
 from mini_tabpfn.tables.times import calendar_features
 
 MAX_TESTED_ROWS = 200  # a larger table keeps every cycle, as the test sees no interactions
 MAX_INDICATORS = 12  # of the commonest levels of a nominal column
-SIGNIFICANCE = 0.01  # lenient, since a missed cycle costs more than a useless one
 
 
 def with_shown_cycles(
@@ -43,7 +42,7 @@ def with_shown_cycles(
             parts = tuple(group)  # such as "season sine" and "season cosine"
             extra = calendar_features(values[j], parts, column.zone)
             extra = _regressors(extra[:, 0], True) if cycle == "weekday" else np.nan_to_num(extra)
-            if _improves(base, extra, outcomes.matrix):
+            if improves(base, extra, outcomes.matrix):
                 shown += parts
         result[j] = replace(column, calendar=shown)
     return result
@@ -55,20 +54,3 @@ def _regressors(values: Floats, nominal: bool) -> Floats:
         return 1.0 * (values[:, None] == np.unique(values[values < MAX_INDICATORS]))
     ranks = stats.rankdata(values, nan_policy="omit")
     return np.nan_to_num(ranks - np.nanmean(ranks))[:, None]
-
-
-def _improves(base: Floats, extra: Floats, y: Floats) -> bool:
-    """Test F = (fall in squared error / added regressors) / (squared error / rows left over)."""
-    (before, rank_before), (after, rank) = _least_squares(y, base), _least_squares(y, base, extra)
-    added, left = rank - rank_before, len(y) - rank
-    if added < 1 or left < 1:
-        return False
-    f = (before - after) / added / (after / left).clip(min=1e-12)
-    return bool((stats.f.sf(f, added, left) < SIGNIFICANCE / y.shape[1]).any())
-
-
-def _least_squares(y: Floats, *regressors: Floats) -> tuple[Floats, int]:
-    """Return each output's squared error, and the rank of the regressors with an intercept."""
-    x = np.column_stack([np.ones(len(y)), *regressors])
-    weights, _, rank, _ = np.linalg.lstsq(x, y)
-    return ((y - x @ weights) ** 2).sum(0), int(rank)

@@ -5,7 +5,7 @@ import gzip
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, tee
+from itertools import islice, tee
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,18 +24,22 @@ BACKSLASHED_QUOTE = re.compile(r'\\"[^\n"\t;|,]')  # as R and MySQL write a quot
 SAMPLE_BYTES = 500_000
 
 
-def text_rows(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Row]:
-    """Yield every row of a text file, which may be gzipped, with its titles and its header."""
+def text_rows(path: Path, wanted: Sequence[str], options: ReadOptions) -> tuple[Iterator[Row], str]:
+    """Return every row of a text file, which may be gzipped, and the delimiter that splits them."""
     encoding = _encoding(path, WINDOWS if options.encoding in UNICODE else options.encoding)
     if encoding.lower() not in UNICODE:
         add_note(f"Read {path} as {encoding}. If its letters look wrong, set read.encoding=.")
+    with _open(path, "rt", encoding=encoding, errors="replace") as file:  # `_lines` complains
+        sample = (file.readlines(SAMPLE_BYTES) + list(islice(file, 2)))[: 2 * MAX_HEADER_ROW]
+    given = (options.delimiter or "").replace(r"\t", "\t")
+    delimiter = given or max(DELIMITERS, key=lambda each: _fit(sample, each, wanted))
+    return _split(_lines(path, encoding), delimiter, _escape_character(sample)), delimiter
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
     try:
         with _open(path, "rt", encoding=encoding) as file:
-            top = file.readlines(SAMPLE_BYTES) + list(islice(file, 2))
-            sample = top[: 2 * MAX_HEADER_ROW]
-            given = (options.delimiter or "").replace(r"\t", "\t")
-            delimiter = given or max(DELIMITERS, key=lambda each: _fit(sample, each, wanted))
-            yield from _split(chain(top, file), delimiter, _escape_character(sample))
+            yield from file
     except UnicodeError:
         raise UserError(
             f"{path} is not {encoding} text; save it as UTF-8, or name its encoding, as in "

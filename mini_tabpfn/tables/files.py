@@ -54,6 +54,7 @@ def read_cells(
     ------
     DataFrame
         All columns, the wanted ones spelled as in `wanted`. A column without a name is called "".
+        `attrs["delimiter"]` is that of a text file, which hints at its decimal mark.
     """
     if not path.is_file():
         raise UserError(f"{path} is not a file; check the path")
@@ -81,15 +82,19 @@ def _chunks(
         for chunk in parquet_chunks(path, _chunk_rows(names)):
             yield chunk.set_axis(names, axis=1)
         return
-    is_workbook = path.suffix.lower() in WORKBOOKS
-    rows = sheet_rows(path, options.sheet) if is_workbook else text_rows(path, wanted, options)
+    if path.suffix.lower() in WORKBOOKS:
+        rows, delimiter = sheet_rows(path, options.sheet), None
+    else:
+        rows, delimiter = text_rows(path, wanted, options)
     if not (top := list(islice((row for row in rows if row.filled), MAX_HEADER_ROW))):
         return
     start, _ = find_header(top, wanted)
     names = _match_header(top[start].cells, wanted, path)
     needed = [name for name in wanted if name not in ignore]
     body = Body(path, top[start], names, needed, options.gaps or [])
-    yield from body.chunks(chain(top[start + 1 :], rows), _chunk_rows(names))
+    for chunk in body.chunks(chain(top[start + 1 :], rows), _chunk_rows(names)):
+        chunk.attrs["delimiter"] = delimiter
+        yield chunk
 
 
 def _chunk_rows(names: Sequence[str]) -> int:

@@ -8,7 +8,10 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
+from mini_tabpfn.tables.cells import MISSING_WORDS
+from mini_tabpfn.tables.quantities import possible_numbers
 from mini_tabpfn.tables.rows import Row
 from mini_tabpfn.tables.workbooks import UNCALCULATED
 
@@ -27,18 +30,28 @@ FOOTNOTE = re.compile(
     r"|(数据|资料)?来源|注[:\uff1a]|#+ |\*+ ?[^\W\d]|©|```|\(\d+ rows?"
 )
 UNIT = re.compile(r"[-\u2013]|[(\[].*[)\]]")  # in a column of text
+DIGITS = re.compile(r"\d+")
 DATE = re.compile(r"\d+[-/.]\w+[-/.]\d")
 AMOUNT = re.compile(r"[^\d-]{0,4}(-?)[^\d-]{0,2}(\d[\d.,\s']*(?:[eE][-+]?\d+)?)\D{0,4}")
-NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", UNCALCULATED.lower())
+NO_VALUE = MISSING_WORDS | {"-", "none", "unknown", "missing", "n.a.", UNCALCULATED.lower()}
 
 
 def is_units_row(row: Row, below: Sequence[Row]) -> bool:
     """Tell whether the row under the header holds units, such as "kg" above a column of numbers."""
+    if any(_is_value(cell, below, place) for place, cell in enumerate(row.cells)):
+        return False
     cells = [(_word(cell), _holds_numbers(below, place)) for place, cell in enumerate(row.cells)]
     units = [word for word, numeric in cells if numeric and word not in NO_VALUE]
     others = [word for word, numeric in cells if word and not numeric]
     is_unit = (not re.match(r"[#\d]|\W*\d", word) for word in units)
     return bool(units) and all(is_unit) and all(map(UNIT.fullmatch, others))
+
+
+def _is_value(cell: object, rows: Sequence[Row], place: int) -> bool:
+    """Tell whether a cell is an amount such as EUR 5, or a code like others in its column."""
+    shapes = {DIGITS.sub("0", _word(row.cells[place])) for row in rows if place < len(row.cells)}
+    is_code = DIGITS.search(word := _word(cell)) and DIGITS.sub("0", word) in shapes
+    return bool(is_code or possible_numbers(str(cell).strip()))
 
 
 def count_footnotes(rows: Sequence[Row], width: int) -> int:
@@ -75,27 +88,52 @@ def find_totals(rows: Sequence[Row], is_first: bool, is_last: bool) -> list[int]
     is_first, is_last : bool
         Whether the table starts, and whether it ends, with this chunk.
     """
-    found: list[int] = []
-    for index, row in enumerate(rows):
-        opening, closing = index == 0, is_last and index >= max(2, len(rows) - EDGE_ROWS)
-        labels = row.cells if opening or closing else row.cells[:LABEL_COLUMNS]
-        if not (labelled := TOTAL.search("\t".join(map(str, labels)).lower())) and not closing:
-            continue
-        group = range(1, len(rows)) if opening else range(found[-1] + 1 if found else 0, index)
-        is_total = labelled and _adds_up(row, rows, group)
-        if closing and not is_total:
-            data = sorted(set(range(index)) - set(found))
-            nearby = [rows[other] for other in data[-NEARBY_ROWS:]]
-            if labelled:  # the rows of earlier chunks are gone, so their sum is not known
-                is_total = _adds_up(row, rows, data, or_more=not is_first)
-            elif index == len(rows) - 1 and len(data) >= EDGE_ROWS:
-                # With no known label, every number must be a sum, and that not by chance.
-                sums = _sums(row, rows, data)
-                is_total = all(sums) and len(sums) >= (1 if _count_unusual_gaps(row, nearby) else 2)
-            is_total = is_total or _has_odd_label(row, nearby, after_total=index - 1 in found)
-        if is_total:
-            found.append(index)
-    return found
+    found = _find_subtotals(rows)
+    if rows and _has_label(rows[0].cells) and _adds_up(rows[0], rows, _data(len(rows), found)[1:]):
+        found.add(0)
+    for index in range(max(2, len(rows) - EDGE_ROWS), len(rows)) if is_last else ():
+        row, data = rows[index], _data(index, found)
+        nearby, is_total = [rows[other] for other in data[-NEARBY_ROWS:]], False
+        if _has_label(row.cells):  # the rows of earlier chunks are gone, so their sum is not known
+            is_total = _adds_up(row, rows, data, or_more=not is_first)
+        elif index == len(rows) - 1 and len(data) >= EDGE_ROWS:
+            # With no known label, every number must be a sum, and that not by chance.
+            sums = _sums(row, rows, data)
+            is_total = all(sums) and len(sums) >= (1 if _count_unusual_gaps(row, nearby) else 2)
+        if is_total or _has_odd_label(row, nearby, after_total=index - 1 in found):
+            found.add(index)
+    return sorted(found)
+
+
+def _find_subtotals(rows: Sequence[Row]) -> set[int]:
+    """Return the labelled rows that sum the rows since the last such row, if most of them do.
+
+    Where the word is part of a level, as in "total knee replacement", a few add up by chance.
+    """
+    labelled = [i for i, row in enumerate(rows) if _has_label(row.cells[:LABEL_COLUMNS])]
+    groups = {
+        end: range(last + 1, end) for last, end in pairwise([-1, *labelled]) if end > last + 1
+    }
+    found = {end for end, group in groups.items() if _adds_up(rows[end], rows, group)}
+    if 2 * len(found) < sum(len(group) > 1 for group in groups.values()):
+        return set()
+    alone = {end for end, group in groups.items() if found and len(group) == 1}
+    return found | {end for end in alone if _repeats_numbers(rows[end], rows[end - 1])}
+
+
+def _has_label(cells: Sequence[object]) -> bool:
+    return bool(TOTAL.search("\t".join(map(str, cells)).lower()))
+
+
+def _data(end: int, totals: set[int]) -> list[int]:
+    return [index for index in range(end) if index not in totals]
+
+
+def _repeats_numbers(row: Row, above: Row) -> bool:
+    """Tell whether a row has the numbers of the row above, as the subtotal of one row does."""
+    pairs = zip(row.cells[1:], above.cells[1:], strict=True)
+    equal = [cell == other for cell, other in pairs if _is_number(cell)]
+    return bool(equal) and all(equal)
 
 
 def _adds_up(row: Row, rows: Sequence[Row], group: Sequence[int], or_more: bool = False) -> bool:

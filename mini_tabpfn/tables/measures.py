@@ -4,6 +4,7 @@ The notation and the unit are fixed by the training rows, so that a later row me
 as in any batch. Features and regression targets are both read here.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -25,6 +26,7 @@ from mini_tabpfn.tables.quantities import CURRENCY, KNOWN_UNIT
 
 MAX_MIXED_UNITS = 5  # with more kinds of letters after the digits, the words are codes
 MAX_NAMED_AMOUNTS = 20  # so few repeated words, such as "1 year" and "10+ years", may be levels
+BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or more)")
 
 
 @dataclass(frozen=True)
@@ -148,10 +150,12 @@ def _one_unit(text: TextColumn, numbers: Floats) -> str | None:
     unit_of = np.array([meaning.unit if meaning else "" for meaning in text.meanings])
     units, n_words = set(unit_of.tolist()) - {""}, len(numbers)
     n_known = sum(bool(KNOWN_UNIT.fullmatch(unit)) for unit in units)
+    few = n_words <= min(MAX_NAMED_AMOUNTS, len(text.distinct.codes) / 3)
+    if few and any(map(BOUND.fullmatch, text.distinct.words)):  # as in 1, 2, 3, 4 and 5+
+        return None
     if not n_known and np.mean(unit_of == "") >= 0.5:
         # Letters after a few of the numbers, as in 12a or 1O, are stray text and no unit.
         return "" if mostly_readable(np.where(unit_of == "", numbers, np.nan)) else None
-    few = n_words <= min(MAX_NAMED_AMOUNTS, len(text.distinct.codes) / 3)
     if len(units) == 1:
         (unit,) = units
         plain = np.abs(numbers[unit_of == ""])

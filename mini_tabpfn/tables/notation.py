@@ -111,10 +111,10 @@ class TextColumn:
         if len(marks) != 1 or max(whole, default=0) >= 1000 or not (n_hundreds or len(whole) > 2):
             return "", "no"
         (mark,) = marks
-        sure = n_hundreds > 1 or any(values[mark] % 10 == 0 for values in grouped)
+        sure = n_hundreds > (0 if any(values[mark] % 10 == 0 for values in grouped) else 1)
         return mark, "sure" if sure else "maybe"
 
-    def parse(self, options: ReadOptions) -> pd.Series:
+    def parse(self, options: ReadOptions, delimiter: str | None) -> pd.Series:
         """Return the column's values in the given notation, refusing any that stay ambiguous.
 
         If any cell has a unit, all numbers become a `Quantity`, so that the schema sees the units.
@@ -123,19 +123,21 @@ class TextColumn:
         values = list(self.distinct.cells)
         for i, (word, meaning) in enumerate(zip(self.distinct.words, self.meanings, strict=True)):
             if meaning:
-                values[i] = value = self._value(word, meaning, getattr(options, meaning.key))
+                choice = getattr(options, meaning.key)
+                values[i] = value = self._value(word, meaning, choice, delimiter)
                 if has_units and meaning.key == "decimal":
                     values[i] = Quantity(value, meaning.unit, word)
         return self.distinct.objects_per_row(values).infer_objects()
 
-    def _value(self, word: str, meaning: Meaning, choice: str | None) -> Any:
+    def _value(self, word: str, meaning: Meaning, choice: str | None, delimiter: str | None) -> Any:
         where = f"{word!r} in column {self.name!r}"
         if choice in meaning.values:
             return meaning.values[choice]
         if choice and meaning.key == "dates":
             raise UserError(f"{where} is no date under read.dates={choice}; correct one of them")
-        point = meaning.key == "decimal" and "," not in word and self._grouping[1] == "no"
-        if point or not meaning.ambiguous:
+        # Spreadsheets split by semicolons where 1.309 is over a thousand, and by commas elsewhere.
+        point = meaning.key == "decimal" and "," not in word and delimiter != ";"
+        if not meaning.ambiguous or (point and (delimiter == "," or self._grouping[1] == "no")):
             return next(iter(meaning.values.values()))
         raise UserError(f"{where} has two meanings; add {HINTS[meaning.key]}")
 
@@ -167,7 +169,7 @@ def parse_cells(
     Parameters
     ----------
     cells : DataFrame
-        Cells as they were typed.
+        Cells as they were typed, from `read_cells`.
     verbatim : sequence of str
         Columns to leave as typed, such as class labels and codes.
     options : ReadOptions
@@ -201,7 +203,9 @@ def parse_cells(
         if text and not are_padded_codes(text.distinct):
             texts.append(text)
     notation = _notation(texts, options, replace(earlier, decimal=".") if shows_point else earlier)
-    parsed |= {text.name: text.parse(_notation([text], options, notation)) for text in texts}
+    delimiter = cells.attrs.get("delimiter")
+    for text in texts:
+        parsed[text.name] = text.parse(_notation([text], options, notation), delimiter)
     values = {
         name: parsed[name] if name in parsed else mark_missing(column, options, keep_na=True)
         for name, column in columns.items()

@@ -9,14 +9,14 @@ KINDS = ("auto", "classification", "regression")
 
 @dataclass
 class ReadOptions:
-    """The `read.*` keys. Only a file that is ambiguous, or not in UTF-8, needs any of them."""
+    """The `read.*` keys. Only a file that is ambiguous or unusual needs any of them."""
 
     decimal: str | None = None  # "." or ","
     dates: str | None = None  # "day_first" or "month_first"
     gaps: list[str] | None = None  # the words that mean "missing", in place of NA, ? and so on
-    encoding: str = "utf-8"
+    encoding: str = "utf-8"  # any other replaces Windows-1252 for files that are not Unicode
     delimiter: str | None = None
-    sheet: str | None = None  # by default the first
+    sheet: str | None = None  # by default the first visible one
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import kruskal
+from scipy import stats
 
 from mini_tabpfn.tables.cells import Floats
 
 MAX_CLASSES = 8  # rarer classes get no column in `Outcomes.matrix`
 SIGNIFICANCE = 1e-3
+F_SIGNIFICANCE = 0.01  # lenient, since a missed feature costs more than a useless one
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Outcomes:
 
     values: np.ndarray
     classify: bool
+
+    def take(self, rows: np.ndarray) -> "Outcomes":
+        """Return the target of the rows at these positions."""
+        return Outcomes(self.values[rows], self.classify)
 
     @cached_property
     def matrix(self) -> Floats:
@@ -52,6 +57,23 @@ def groups_differ(groups: np.ndarray, x: Floats) -> bool:
         known = np.isfinite(column)
         samples = [column[known & (groups == group)] for group in np.unique(groups[known])]
         testable = len(samples) > 1 and column[known].min() < column[known].max()
-        if testable and kruskal(*samples).pvalue < SIGNIFICANCE / x.shape[1]:
+        if testable and stats.kruskal(*samples).pvalue < SIGNIFICANCE / x.shape[1]:
             return True
     return False
+
+
+def improves(base: Floats, extra: Floats, y: Floats) -> bool:
+    """Test F = (fall in squared error / added regressors) / (squared error / rows left over)."""
+    (before, rank_before), (after, rank) = _least_squares(y, base), _least_squares(y, base, extra)
+    added, left = rank - rank_before, len(y) - rank
+    if added < 1 or left < 1:
+        return False
+    f = (before - after) / added / (after / left).clip(min=1e-12)
+    return bool((stats.f.sf(f, added, left) < F_SIGNIFICANCE / y.shape[1]).any())
+
+
+def _least_squares(y: Floats, *regressors: Floats) -> tuple[Floats, int]:
+    """Return each output's squared error, and the rank of the regressors with an intercept."""
+    x = np.column_stack([np.ones(len(y)), *regressors])
+    weights, _, rank, _ = np.linalg.lstsq(x, y)
+    return ((y - x @ weights) ** 2).sum(0), int(rank)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.tables.cells import DistinctValues, Floats, mostly_readable
+from mini_tabpfn.tables.cells import TRUTH_VALUES, DistinctValues, Floats, mostly_readable
 from mini_tabpfn.tables.files import read_cells
 from mini_tabpfn.tables.identifiers import is_identifier
 from mini_tabpfn.tables.labels import match_labels, merge_labels
@@ -150,10 +150,9 @@ class Reader:
                 "no usable column is left to predict from, as each is empty, constant or an "
                 f"identifier ({first_few(schema.names)}); add columns that describe the rows"
             )
-        as_typed = [c.name for c in schema.columns if c.kind in ("nominal", "ordinal", "text")]
         for chunk in read_cells(path, [*used, empty_in] if empty_in else used, self.options):
             cells = chunk.reset_index(drop=True)
-            rows = self._values(cells[used], as_typed).reindex(columns=schema.names)
+            rows = self._values(cells[used], schema.worded).reindex(columns=schema.names)
             if empty_in:
                 typed = mark_missing(cells[empty_in], self.options, keep_na=True)
                 rows = rows[self._is_missing(typed, self.classes.tolist())]
@@ -186,7 +185,10 @@ class Reader:
         if kind == "classification":
             return None
         distinct = DistinctValues.of(values)
-        if kind == "auto" and are_padded_codes(distinct):
+        has_truths = len(distinct.cells) < MAX_NUMBERED_CLASSES and any(
+            str(cell).lower() in TRUTH_VALUES for cell in distinct.cells
+        )
+        if kind == "auto" and (has_truths or are_padded_codes(distinct)):
             return None
         numbers, unit = read_amounts(target, distinct)
         odd = ~np.isfinite(numbers)

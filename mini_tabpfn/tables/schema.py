@@ -23,6 +23,7 @@ from mini_tabpfn.tables.columns import Column, Feature, StrayTextWarning
 from mini_tabpfn.tables.cycles import with_shown_cycles
 from mini_tabpfn.tables.identifiers import is_numeric_identifier
 from mini_tabpfn.tables.measures import Measure
+from mini_tabpfn.tables.originals import find_originals
 from mini_tabpfn.tables.outcomes import Outcomes
 
 Table: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_array
@@ -82,6 +83,7 @@ class Schema:
         check_size(*table.shape)
         names, raw = column_names(table), raw_columns(table)
         marked = positions(categorical, names)
+        raw, outcomes, _ = _without_copies(raw, outcomes)
         columns = [Column.fit(name, raw[j], j in marked, outcomes) for j, name in enumerate(names)]
         with warnings.catch_warnings(action="ignore", category=StrayTextWarning):  # `encode` warns
             columns = _without_numeric_identifiers(columns, raw, outcomes)
@@ -98,9 +100,9 @@ class Schema:
         return [column.name for column in self.columns if column.identifier]
 
     @property
-    def dates(self) -> list[str]:
-        """The names of the columns of dates. The first feature of each is its time in seconds."""
-        return [column.name for column in self.columns if column.kind == "date"]
+    def worded(self) -> list[str]:
+        """The names of the columns of levels and of text, whose cells must stay as typed."""
+        return [column.name for column in self.columns if column.levels or column.text]
 
     @property
     def features(self) -> list[Feature]:
@@ -144,9 +146,12 @@ class Schema:
         columns, names = raw_columns(table), column_names(table)
         if names != self.names and set(self.names) <= set(names):
             columns = [columns[names.index(name)] for name in self.names]
+        rows: np.ndarray | slice = slice(None)
+        if outcomes and any(column.text for column in self.columns):
+            columns, outcomes, rows = _without_copies(columns, outcomes)
         x, start = np.empty((table.shape[0], sum(self._widths))), 0
         for column, raw, width in zip(self.columns, columns, self._widths, strict=True):
-            x[:, start : start + width] = column.encode(raw, outcomes)
+            x[:, start : start + width] = column.encode(raw, outcomes)[rows]
             start += width
         return x
 
@@ -163,6 +168,16 @@ class Schema:
         return pd.DataFrame(rows, pd.Index(self.names, name="column"))
 
 
+def _without_copies(
+    raw: list[RawColumn], outcomes: Outcomes | None
+) -> tuple[list[RawColumn], Outcomes | None, np.ndarray | slice]:
+    """Return the columns and the target without copied rows, and the index that restores those."""
+    if (found := find_originals(raw, outcomes)) is None:
+        return raw, outcomes, slice(None)
+    originals, groups = found
+    return [column.take(originals) for column in raw], outcomes and outcomes.take(originals), groups
+
+
 def _without_numeric_identifiers(
     columns: list[Column], raw: list[RawColumn], outcomes: Outcomes | None
 ) -> list[Column]:
@@ -170,7 +185,7 @@ def _without_numeric_identifiers(
     values = {j: column.values(raw[j]) for j, column in enumerate(columns) if column.measure}
     result, n_used = list(columns), sum(column.kind != "unused" for column in columns)
     for j, numbers in values.items():
-        others = (other for i, other in values.items() if i != j) if n_used > 1 else None
+        others = [other for i, other in values.items() if i != j] if n_used > 1 else None
         plain = columns[j].measure == Measure("number")  # an ID has no unit and no separator
         if plain and is_numeric_identifier(columns[j].name, numbers, others, outcomes):
             result[j], n_used = Column(columns[j].name, "unused", identifier=True), n_used - 1

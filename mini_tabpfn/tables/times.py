@@ -11,13 +11,16 @@ from mini_tabpfn.tables.cells import Floats, RawColumn, as_number
 EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
 HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400  # in seconds
 MIN_CALENDAR_TIMES = 14  # fewer distinct times cannot show a cycle
+MIN_COMPACT_DATES = 5
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 DAY_OF_MONTH = r"\d\d?(?:st|nd|rd|th|\.)?"
 # Dates with one meaning: the year comes first, or the month has a name.
 YEAR_FIRST = re.compile(r"\d{4}(-\d\d$|[-/.]\d\d?[-/.]\d|-[A-Za-z]{3}-\d)")
-QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])")
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[-/ ]?(\d{4})")
+NUMBERED_MONTH = re.compile(r"(0?[1-9]|1[0-2])[-/]((?:19|20)\d\d)")
 NAMED_MONTH = re.compile(
     rf"(?:[a-z]{{3,9}},? )??(?P<start>{DAY_OF_MONTH}[-/ ]?{MONTH}|{MONTH}[- ]{DAY_OF_MONTH}|"
     rf"(?P<month>{MONTH})(?=-|\s\d{{4}})),?(?:[-/ ]|(?<=[a-z]))(?P<year>\d{{4}}|\d\d)"
@@ -51,14 +54,24 @@ def _full_year(year: str) -> str:
 
 def unambiguous_date(word: str) -> str | None:
     """Return a date that has one meaning in a form that pandas reads, or None for other words."""
-    if YEAR_FIRST.match(word):
+    if YEAR_FIRST.match(word) or COMPACT_DATE.fullmatch(word):
         return word
     if match := QUARTER.fullmatch(word):
-        return f"{match[1]}-{3 * int(match[2]) - 2:02}"
+        return f"{match[1] or match[4]}-{3 * int(match[2] or match[3]) - 2:02}"
+    if match := NUMBERED_MONTH.fullmatch(word):
+        return f"{match[2]}-{match[1]:0>2}"
     if match := NAMED_MONTH.fullmatch(word):
         day = "1 " if match["month"] else ""
         return f"{day}{match['start']} {_full_year(match['year'])}{match['time'] or ''}"
     return None
+
+
+def are_compact_dates(numbers: Floats) -> bool:
+    """Tell whether numbers are all written like 20240131, and are too many to be so by chance."""
+    if not 19e6 < numbers.min() <= numbers.max() < 21e6 or (numbers % 1).any():
+        return False
+    words = [f"{number:.0f}" for number in np.unique(numbers)]
+    return len(words) >= MIN_COMPACT_DATES and not np.isnan(as_seconds(words)).any()
 
 
 def as_seconds(words: list[str]) -> Floats:

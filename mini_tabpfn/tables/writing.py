@@ -34,9 +34,11 @@ def suffix_of(path: Path) -> str:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft to write, which becomes `path` only if the block succeeds."""
-    draft = path.with_name(f"{os.getpid()}.{path.stem}.part")
+    draft = path.parent / f"{os.getpid()}.{path.stem}.part"
     try:
         yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave an empty file in place of both
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

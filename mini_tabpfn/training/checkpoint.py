@@ -4,7 +4,6 @@ A file is a dict of the fields of `Checkpoint` and a `format_version`. Files of 
 upgraded as they are read, by `migrations/checkpoints.py`.
 """
 
-import os
 import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -93,8 +92,6 @@ class Checkpoint:
         """Write the checkpoint. If the process is killed meanwhile, an earlier file stays whole."""
         with replacing(path) as draft, draft.open("wb") as file:
             torch.save({"format_version": FORMAT_VERSION, **vars(self)}, file)
-            file.flush()
-            os.fsync(file.fileno())
 
 
 def find_checkpoint(path: str | Path | None, name: str = "best.pt") -> Path:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from related_rows import series, visits
 
+from mini_tabpfn.errors import UserError
 from mini_tabpfn.evaluation.saved_model import load_model
 
 
@@ -85,3 +86,23 @@ def test_it_stops_when_no_usable_column_is_left(mtp, words):
     assert "no usable column" in mtp.refuses(*words(frame[["site", "id", "y"]]))
     assert "no column besides" in mtp.refuses(*words(frame[["visit", "y"]]), "ignore=visit")
     assert "split=random" in mtp.refuses(*words(frame[["patient", "y"]]))
+
+
+def test_a_text_that_names_its_label_is_a_leak_and_a_review_is_not(mtp, words):
+    rng = np.random.default_rng(0)
+    y, filler = rng.integers(2, size=100), ["box", "came", "item", "late", "shop", "size", "week"]
+    frame = pd.DataFrame({"z": rng.normal(size=100), "y": np.take(["paid", "fraud"], y)})
+    for column, endings in [("review", ["lovely", "broken"]), ("note", ["as paid", "as fraud"])]:
+        frame[column] = [" ".join([*rng.choice(filler, 5), endings[label]]) for label in y]
+    result = mtp(*words(frame))
+    assert load_model(result.folder).estimator.schema_.names == ["z", "review"]
+
+
+def test_a_target_in_categorical_holds_classes_and_the_saved_model_is_hashed(mtp, words):
+    frame = pd.DataFrame({"x": np.arange(60) % 7, "y": ["1.1", "1.10", "2.5"] * 20})
+    result = mtp(*words(frame, "[linear,mini_tabpfn]"), "categorical=y")
+    assert load_model(result.folder).estimator.classes_.tolist() == ["1.1", "1.10", "2.5"]
+    with (result.folder / "checkpoints/model.skops").open("ab") as file:
+        file.write(b"0")
+    with pytest.raises(UserError, match="has changed"):
+        load_model(result.folder)

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 from mini_tabpfn import MiniTabPFNRegressor
-from mini_tabpfn.estimators import ensemble
 from mini_tabpfn.tables import files
 from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.reading import Reader
@@ -202,17 +201,14 @@ def test_without_a_test_file_empty_targets_are_filled_in_chunk_by_chunk(
         np.testing.assert_allclose(filled[column][empty].astype(float), np.tile(clean[:, 0], 700))
 
 
-def test_a_large_table_may_have_chunks_with_nothing_to_fill_in(mtp, words, monkeypatch):
+def test_a_chunk_may_have_nothing_to_fill_in(mtp, words, monkeypatch):
     def in_two_chunks(*arguments):
         (chunk,) = files.read_cells(*arguments)
         return [chunk[:-1], chunk[-1:]]
 
     monkeypatch.setattr("mini_tabpfn.tables.reading.read_cells", in_two_chunks)
-    monkeypatch.setattr(ensemble, "WHOLE_ROWS", 30)
-    monkeypatch.setattr(ensemble, "LEAF_COLUMNS", 2)
     result = mtp(*words(pd.concat([HOUSES, NEW[:1]]), test=None))
     assert (written(result)["prediction"] != "").tolist() == [False] * 40 + [True]
-    assert "only the 2 most useful features" in result.out
 
 
 @pytest.mark.parametrize(

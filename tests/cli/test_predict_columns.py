@@ -126,3 +126,18 @@ def test_a_parquet_file_keeps_an_ordered_category(tmp_path):
     TABLE.assign(x=sizes).to_parquet(tmp_path / "table.parquet")
     table = Reader(ReadOptions()).labelled(tmp_path / "table.parquet", "y")
     assert table.x["x"].dtype == sizes.dtype
+
+
+def test_the_delimiter_hints_at_what_a_point_before_three_digits_means(labelled):
+    assert labelled("x,y\n1.309,1\n2.500,2\n").x["x"].tolist() == [1.309, 2.5]
+    assert labelled("x,y\n1.250,1\n2,2\n3,3\n5,4\n").x["x"].tolist() == [1.25, 2, 3, 5]
+    assert labelled("x;y\n1.309;1,5\n2.500;2\n").x["x"].tolist() == [1309, 2500]
+    assert labelled("x;y\n1.309;1.5\n2.500;2\n").x["x"].tolist() == [1.309, 2.5]
+    for text in ("x;y\n1.309;1\n2.500;2\n", "x;fee;y\n1.309;$1.25;1,5\n2.500;$2.50;2\n"):
+        with pytest.raises(UserError, match="has two meanings"):
+            labelled(text)
+
+
+def test_truth_values_are_classes_even_if_there_is_only_one(labelled):
+    table = labelled("x,y\n" + "1,1\n2,TRUE\n3,1\n")
+    assert table.classify and table.y.tolist() == ["1"] * 3

@@ -223,3 +223,27 @@ def test_a_last_row_that_lacks_only_its_target_is_kept(read, text):
 @pytest.mark.parametrize("footer", ["Source - ONS, 2024", "\nData from ONS, 2024"])
 def test_a_footnote_may_have_as_many_fields_as_the_header(read, footer):
     assert read(f"x,y\n1,2\n5,3\n4,9\n{footer}\n")[0] == [["1", "2"], ["5", "3"], ["4", "9"]]
+
+
+@pytest.mark.parametrize("first", ["EUR 2581;EUR 5100", "P1;", "unknown;"])
+def test_a_first_row_of_data_is_not_taken_for_units(read, first):
+    rows, notes = read(f"x;y\n{first}\n" + "".join(f"P{i};EUR {i}\n" for i in range(2, 9)))
+    assert (len(rows), notes) == (8, "")
+
+
+def test_a_level_with_the_word_total_stays_where_it_adds_up_by_chance(read):
+    lines = ["hip,1", "hip,2", "total knee,3", *["hip,2", "hip,3", "total knee,1"] * 4]
+    rows, notes = read("\n".join(["operation,y", *lines]))
+    assert (len(rows), notes) == (15, "")
+
+
+def test_the_subtotal_of_a_single_row_is_left_out(read):
+    parts = [*LINES[:3], "A Total,9,40.5\n", LINES[3], "B Total,5,34.5\n", *LINES[4:]]
+    assert read("".join([HEADER, *parts, "C Total,30,243\nTotal,44,318\n"]))[0] == ROWS
+
+
+def test_a_number_that_a_workbook_pads_with_zeros_is_read_as_shown(read):
+    book = workbook(["x", "y"], [123, 4], [None, 5], [90210, 6])
+    for line in (2, 3, 4, 9):
+        book.active.cell(line, 1).number_format = "00000"
+    assert read(book)[0] == [["00123", 4], [None, 5], ["90210", 6]]

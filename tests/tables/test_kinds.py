@@ -65,7 +65,8 @@ def test_dates_in_any_form_are_the_same_dates(form):
 
 def test_months_and_quarters_are_dates():
     expected = read(pd.to_datetime(["2022-04-01", "2021-10-01"]))[1]
-    for cells in (["Apr-22", "Oct-21"], ["April 2022", "Oct 2021"], ["2022Q2", "2021-Q4"]):
+    months = ["Apr-22", "Oct-21"], ["April 2022", "Oct 2021"], ["4/2022", "10/2021"]
+    for cells in (*months, ["2022Q2", "2021-Q4"], ["Q2 2022", "Q4-2021"]):
         assert read(cells)[1] == expected
 
 
@@ -103,7 +104,7 @@ def test_weekday_and_hour_are_those_of_the_columns_time_zone():
     x = schema.encode(table.assign(at=times.tz_convert("UTC")))
     assert x[:, 1].tolist() == times.day_of_week.tolist()
     assert x[:, 2].tolist() == times.hour.tolist()
-    assert schema.column_of.tolist() == [0, 0, 0, 0, 0, 1] and schema.dates == ["at"]
+    assert schema.column_of.tolist() == [0, 0, 0, 0, 0, 1]
     assert schema.nominal.tolist() == [False, True, False, False, False, False]
     assert schema.names_where(schema.nominal) == [] and schema.outside(x).shape == (100, 2)
 
@@ -137,6 +138,7 @@ def test_letters_after_one_number_are_stray_text():
         ["1st", "2nd", "3rd"],
         ["6 months", "1 year", "2 years"],
         ["10+ years", *(f"{n} years" for n in range(2, 10))],
+        [*"01234", "5+"],
         ["EU", "NA", "APAC"],
         ["Na", "Cl", "K"],
         [f"AB-{n}-XY" for n in range(200)],
@@ -218,3 +220,40 @@ def test_two_words_are_text_only_if_they_predict_the_target(rng):
     phrases = [f"{text.split()[0]}{text.split()[1]} {text.split()[-1]}" for text in reviews(rng, y)]
     assert read(names, outcomes=Outcomes(y, True))[0].identifier
     assert read(phrases, outcomes=Outcomes(y, True))[0].kind == "text"
+
+
+def test_a_counter_that_the_target_follows_is_a_feature(rng):
+    steps, other = np.arange(N), np.random.default_rng(1).normal(size=N)  # that of `is_dropped`
+    assert not is_dropped("c", steps, np.sin(steps / 2))
+    assert not is_dropped("c", steps, 0.01 * steps + 10 * other)
+    assert not is_dropped("dose", steps, (steps > 50).astype(int))
+    flow = 1000 + rng.permutation(9000)[:N]
+    assert not is_dropped("Reynolds number", flow, flow + 300 * rng.normal(size=N))
+    assert is_dropped("Account number", flow, rng.normal(size=N))
+    pages = pd.DataFrame({"pages": steps[1:13], "z": other[:12]})
+    outcomes = Outcomes(3 * steps[1:13] + 3 * rng.normal(size=12), False)
+    assert Schema.fit(pages, outcomes=outcomes).identifiers == []
+
+
+@pytest.mark.parametrize("copies", [(2, 2), (1, 4), (7, 7)])
+def test_copied_rows_are_read_and_encoded_as_their_originals(copies, rng):
+    y = (rng.random(N) < 0.3).astype(int)
+    table = frame(reviews(rng, y)).assign(id=range(N), ref=[f"R{i}" for i in range(N)])
+    rows = np.repeat(np.arange(N), np.take(copies, y))
+    once, copied = Outcomes(y, True), Outcomes(y[rows], True)
+    schema = Schema.fit(table.iloc[rows], outcomes=copied)
+    assert schema == Schema.fit(table, outcomes=once) and schema.identifiers == ["id", "ref"]
+    expected = schema.encode(table, once)[rows]
+    np.testing.assert_array_equal(schema.encode(table.iloc[rows], copied), expected)
+
+
+def test_levels_that_decide_the_target_are_no_copies_of_an_identifier():
+    codes = np.arange(N) % 20
+    assert read([f"town {n}" for n in codes], outcomes=Outcomes(codes % 2, True))[0].levels
+
+
+def test_dates_without_separators_are_dates():
+    dates = pd.date_range("2022-12-28", periods=8)
+    for cells in (dates.strftime("%Y%m%d"), dates.strftime("%Y%m%d").astype(float)):
+        assert read(cells)[1] == read(dates)[1]
+    assert read(20221228 + np.arange(8))[0].kind == "number"

@@ -39,6 +39,7 @@ def run(config: Config, folder: RunFolder) -> None:
     decisions = {"split": split.rule and asdict(split.rule), "leaks_left_out": table.left_out}
     save_model(folder.path, chosen.name, chosen.estimator, split.train, **card, **decisions)
     saved = {"file": MODEL_FILE, "sha256": sha256(folder.path / MODEL_FILE)}
+    folder.record(checkpoints=[*folder.manifest.get("checkpoints", []), saved])
     folder.record(chosen=chosen.name, checkpoint=folder.manifest["checkpoint"] or saved)
     folder.record(tasks_seen=1, cells_seen=split.train.x.size, **decisions)
 

@@ -43,8 +43,8 @@ class SelectionConfig:
             raise UserError(f"split is {self.split!r}; give auto or random, order_by= or group_by=")
         if sum(map(bool, (self.split == "random", self.order_by, self.group_by, self.train))) > 1:
             raise UserError("give one way to split: split=random, order_by=, group_by= or 3 files")
-        if self.target in [*self.ignore, *self.categorical, self.order_by, self.group_by]:
-            raise UserError("the target cannot be in ignore=, categorical=, order_by= or group_by=")
+        if self.target in [*self.ignore, self.order_by, self.group_by]:
+            raise UserError("the target cannot be in ignore=, order_by= or group_by=")
         if unseen := set(self.keep) & {*self.ignore, self.group_by, self.target}:
             raise UserError(f"models do not see {min(unseen)!r}; take it out of keep=")
         if not min(self.shares) > 0:

@@ -5,6 +5,8 @@ known when a prediction is needed. Each column gets a small decision tree of its
 fitted on training rows and scored on validation rows.
 """
 
+import re
+
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
@@ -20,6 +22,7 @@ from mini_tabpfn.tables.schema import Schema
 # These two are high, so that a strong but honest feature is not reported.
 MIN_R2, MIN_ERRORS_REMOVED = 0.98, 0.95
 MIN_ROWS = 5  # on fewer validation rows, a column can be right by chance
+MAX_CODE = 2  # letters; a label such as "no" or "A" is in many texts by chance
 MAX_LEAVES = 64  # enough to follow a curve closely, and too few to memorise a large sample
 
 
@@ -39,6 +42,20 @@ def likely_leaks(schema: Schema, train: Labelled, validation: Labelled) -> dict[
         if column.kind not in skipped
     }
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def names_label(train: Labelled, name: str) -> bool:
+    """Tell whether the texts of some class mostly hold its label or the target's name.
+
+    An example is "Closed as fraud" in the rows whose `outcome` is fraud, or whose `fraud` is 1.
+    """
+    x, y = sample_rows(train)
+    for label, texts in x[name].groupby(y):
+        words = [re.escape(word) for word in (str(label), str(y.name)) if len(word) > MAX_CODE]
+        found = texts.astype(str).str.contains(rf"\b(?:{'|'.join(words)})", case=False)
+        if words and found.mean() > 0.5:
+            return True
+    return False
 
 
 def _classification_leak(column: np.ndarray, y: pd.Series, n_train: int) -> str | None:

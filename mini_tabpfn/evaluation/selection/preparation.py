@@ -12,7 +12,7 @@ from mini_tabpfn.errors import UserError
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import compared_cells, outcomes_of, row_ids
 from mini_tabpfn.evaluation.selection.dependence import cautious_rules
-from mini_tabpfn.evaluation.selection.leaks import likely_leaks
+from mini_tabpfn.evaluation.selection.leaks import likely_leaks, names_label
 from mini_tabpfn.evaluation.selection.splits import SplitRule, TableSplit, at_random
 from mini_tabpfn.tables.reading import Labelled, Reader
 from mini_tabpfn.tables.schema import Schema, refusing_stray_text
@@ -66,10 +66,11 @@ def prepare_table(config: SelectionConfig) -> PreparedTable:
             for name in _group_marks(leaks, whole, splits[-1], own_schema):
                 del leaks[name]
 
-    # Free text is expected to say what its label says, as a review does. And to give a single
-    # column is to ask for a model of that column.
-    texts = [column.name for column in schema.columns if column.kind == "text"]
-    left_out = [name for name in leaks if name not in texts and len(schema.columns) > 1]
+    # Free text is expected to imply its class, as a review does, but not to name it. And to give
+    # a single column is to ask for a model of that column.
+    texts = [column.name for column in schema.columns if column.text and column.name in leaks]
+    honest = [name for name in texts if first.train.classify and not names_label(first.train, name)]
+    left_out = [name for name in leaks if name not in honest and len(schema.columns) > 1]
     if left_out:
         splits = [split.without(left_out) for split in splits]
         remedy = (
@@ -130,9 +131,8 @@ def _read_three_files(config: SelectionConfig) -> list[Labelled]:
     train = reader.labelled(first, config.target, config.kind, *columns)
     schema, parts = _fit_schema(train, config), [train]
     used = schema.names_where(schema.used)
-    as_typed = [c.name for c in schema.columns if c.kind in ("nominal", "ordinal", "text")]
     for path in others:
-        part = reader.labelled(path, config.target, train.kind, as_typed, wanted=used)
+        part = reader.labelled(path, config.target, train.kind, schema.worded, wanted=used)
         parts.append(replace(part, x=part.x.reindex(columns=train.x.columns)))
     return parts
 
