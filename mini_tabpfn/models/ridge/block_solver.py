@@ -32,6 +32,9 @@ from mini_tabpfn.models.threads import parallel_map
 # Time grows with the square of the number of global features. Below SMALL_ROWS there is time for up
 # to twice as many, which keeps the step from the exact solver small.
 LANDMARKS, LINEAR_FEATURES, SMALL_ROWS = 500, 1000, 6000
+# Layers before the last mostly serve to improve the kernel. On a large table, blocks and global
+# features of half the size do that as well, in a third of the time.
+DRAFT_DETAIL = 0.5
 LIKELIHOOD_GROUPS = 4  # of `EXACT_ROWS` rows; they are enough to say how the kernel should change
 LANDMARK_JITTER = 1e-3  # of their Gram matrix's diagonal, since landmarks may coincide
 WOODBURY_JITTER = 1e-5  # of the diagonal of S, to outweigh the rounding of its float32 sums
@@ -53,12 +56,16 @@ class GlobalFeatures(NamedTuple):
 
     @classmethod
     def fit(
-        cls, context: KernelInputs, variance_BD: Tensor, noise_BC1: Tensor, blocks: list[Tensor]
+        cls,
+        context: KernelInputs,
+        variance_BD: Tensor,
+        noise_BC1: Tensor,
+        blocks: list[Tensor],
+        detail: float,
     ) -> "GlobalFeatures":
         """Spread the landmarks evenly over the blocks, and rank features by weight x variance."""
         order_C, n_context = torch.cat(blocks), noise_BC1.shape[1]
-        plenty = min(2, max(1, SMALL_ROWS / n_context))
-        places = torch.linspace(0, n_context - 1, int(LANDMARKS * plenty)).long()
+        places = torch.linspace(0, n_context - 1, int(LANDMARKS * detail)).long()
         weights_B1D, levels = context.ard_weights_BRD[:, TERMS:], context.cells.levels
         strengths, n_ids = [(weights_B1D * variance_BD * n_context).flatten()], 1
         if levels is not None:
@@ -66,7 +73,7 @@ class GlobalFeatures(NamedTuple):
             strengths.append((levels.weights(weights_B1D).mT * (counts_BGL - 1)).flatten())
         strength, index = torch.cat(strengths).sort(descending=True, stable=True)
         index = index[strength > MIN_SIGNAL_TO_NOISE * noise_BC1.mean()][
-            : int(LINEAR_FEATURES * plenty)
+            : int(LINEAR_FEATURES * detail)
         ]
         level_index = index[index >= len(strengths[0])] - len(strengths[0])
         landmarks = context.take(order_C[places])
@@ -128,9 +135,10 @@ def solve_context(
         return solve_alone(context, y_BCK, noise_BC1)
 
     metric_B1D = context.ard_weights_BRD[:, :TERMS].sum(1, keepdim=True)
-    partition = Partition.fit(context.cells, metric_B1D)
+    detail = min(2, max(SMALL_ROWS / n_context, 1 if with_variance else DRAFT_DETAIL))
+    partition = Partition.fit(context.cells, metric_B1D, min(1, detail))
     blocks = partition.blocks
-    features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks)
+    features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks, detail)
     solved, loo_pred_BCK = _solve_jointly(context, y_BCK, noise_BC1, features, blocks)
 
     def solve_block(index: Tensor) -> tuple:

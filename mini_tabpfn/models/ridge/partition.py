@@ -83,8 +83,8 @@ class Partition(NamedTuple):
     blocks: list[Tensor]  # the indices of each block's context rows
 
     @classmethod
-    def fit(cls, cells: Cells, ard_weights_B1D: Tensor) -> "Partition":
-        """Cut the context into equal blocks of about `BLOCK_ROWS` rows."""
+    def fit(cls, cells: Cells, ard_weights_B1D: Tensor, detail: float = 1) -> "Partition":
+        """Cut the context into equal blocks of about detail x `BLOCK_ROWS` rows."""
         ard_weights_B1D = ard_weights_B1D.detach()
         sketch_CY, blocks = _sketch(cells, ard_weights_B1D), []
 
@@ -108,7 +108,7 @@ class Partition(NamedTuple):
             )
 
         index_C = torch.arange(cells.n_rows, device=sketch_CY.device)
-        root = grow(index_C, max(2, round(cells.n_rows / BLOCK_ROWS)))
+        root = grow(index_C, max(2, round(cells.n_rows / (detail * BLOCK_ROWS))))
         return cls(ard_weights_B1D, root, blocks)
 
     def map_queries(
