@@ -173,10 +173,14 @@ class Column:
             return self._codes(DistinctValues.of(column))
         if self.measure is None:
             return np.full(len(column), np.nan)
+        largest = max(-self.low, self.high)
         if column.dtype.kind in ("M" if self.kind == "date" else "biufm"):
-            return native_numbers(column)
+            self.measure.check_percent(self.name, largest, numbers := native_numbers(column))
+            return numbers
         distinct = DistinctValues.of(column).present()
         numbers = self.measure.read(self.name, distinct)
+        if self.kind == "number":
+            self.measure.check_percent(self.name, largest, numbers, distinct.words)
         if (stray := np.isnan(numbers)).any():
             word = distinct.words[stray.argmax()]
             message = f"column {self.name!r} holds {self.kind}s, but also {word!r}"

@@ -22,14 +22,19 @@ YEARS = range(1500, 2201)
 N_STRETCHES = 5  # into which a counter is cut, to see whether the target changes along it
 MAX_TESTED_ROWS, MAX_TESTED_COLUMNS = 2000, 100  # in the regression on a counter
 
-# These match a name's words, in lower case and joined by spaces.
-ID_NAME = re.compile(r"(.* )?(id|uid|uuid|identifier|rowid)( \d+)?|id .*")
-SERIAL_NAME = re.compile(r"|unnamed \d+|index|idx|row|(.* )?(no|nr|num|number|key|code|serial)")
+# These match the result of `name_words`.
+ID_NAME = re.compile(r"(.* )?(id|uid|uuid|identifier|rowid)|id .*")
+SERIAL_NAME = re.compile(r"unnamed|index|idx|row|(.* )?(no|nr|num|number|key|code|serial)")
 MEASURE_NAME = re.compile(
     r"(.* )?(t|time|timestamp|timestep|date|year|yr|quarter|month|week|day|hour|minute|second|step|"
     r"period|epoch|age|cycle|dose|score|temperature|size|weight|height|length|depth|distance|"
-    r"speed|price|amount|quantity|atomic)s?( .*)?"
+    r"speed|price|cost|income|amount|quantity|atomic)s?( .*)?"
 )
+
+
+def name_words(name: str) -> str:
+    """Return a name's words in lower case: "patientID" and "Patient_Id2" give "patient id"."""
+    return " ".join(re.findall(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])", name)).lower()
 
 
 def is_identifier(n_levels: int, n_cells: int) -> bool:
@@ -60,15 +65,14 @@ def is_numeric_identifier(
     known = numbers[np.isfinite(numbers)]
     if (known != np.floor(known)).any() or not is_identifier(len(np.unique(known)), len(known)):
         return False
-    words = " ".join(re.findall(r"[A-Z]?[^\W\dA-Z_]+|[A-Z]+(?![a-z])|\d+", name)).lower()
-    if ID_NAME.fullmatch(words):
+    if ID_NAME.fullmatch(words := name_words(name)):
         return True
     low, high = int(known.min()), int(known.max())
     is_measure = name == "x" or MEASURE_NAME.fullmatch(words)  # "X" is R's name for row numbers
     if low < 0 or is_measure or (low in YEARS and high in YEARS):
         return False
     is_counter = len(known) >= MIN_COUNTER_DENSITY * (high - low)
-    if is_counter and SERIAL_NAME.fullmatch(words):
+    if is_counter and (SERIAL_NAME.fullmatch(words) or name.strip() in ("", "#", "№")):
         return True
     is_serial = bool(SERIAL_NAME.fullmatch(words)) and len(str(low)) == len(str(high))
     is_counter &= others is not None and MIN_COUNTER_ROWS <= len(known) == len(numbers)

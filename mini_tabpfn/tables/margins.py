@@ -7,7 +7,6 @@ add up, or break the pattern of the rows above it.
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 from mini_tabpfn.tables.cells import MISSING_WORDS
@@ -30,28 +29,19 @@ FOOTNOTE = re.compile(
     r"|(数据|资料)?来源|注[:\uff1a]|#+ |\*+ ?[^\W\d]|©|```|\(\d+ rows?"
 )
 UNIT = re.compile(r"[-\u2013]|[(\[].*[)\]]")  # in a column of text
-DIGITS = re.compile(r"\d+")
 DATE = re.compile(r"\d+[-/.]\w+[-/.]\d")
-AMOUNT = re.compile(r"[^\d-]{0,4}(-?)[^\d-]{0,2}(\d[\d.,\s']*(?:[eE][-+]?\d+)?)\D{0,4}")
 NO_VALUE = MISSING_WORDS | {"-", "none", "unknown", "missing", "n.a.", UNCALCULATED.lower()}
 
 
 def is_units_row(row: Row, below: Sequence[Row]) -> bool:
     """Tell whether the row under the header holds units, such as "kg" above a column of numbers."""
-    if any(_is_value(cell, below, place) for place, cell in enumerate(row.cells)):
+    if any(map(_is_number, row.cells)):
         return False
     cells = [(_word(cell), _holds_numbers(below, place)) for place, cell in enumerate(row.cells)]
     units = [word for word, numeric in cells if numeric and word not in NO_VALUE]
     others = [word for word, numeric in cells if word and not numeric]
     is_unit = (not re.match(r"[#\d]|\W*\d", word) for word in units)
     return bool(units) and all(is_unit) and all(map(UNIT.fullmatch, others))
-
-
-def _is_value(cell: object, rows: Sequence[Row], place: int) -> bool:
-    """Tell whether a cell is an amount such as EUR 5, or a code like others in its column."""
-    shapes = {DIGITS.sub("0", _word(row.cells[place])) for row in rows if place < len(row.cells)}
-    is_code = DIGITS.search(word := _word(cell)) and DIGITS.sub("0", word) in shapes
-    return bool(is_code or possible_numbers(str(cell).strip()))
 
 
 def count_footnotes(rows: Sequence[Row], width: int) -> int:
@@ -63,7 +53,7 @@ def count_footnotes(rows: Sequence[Row], width: int) -> int:
         word, place = _word(filled[0]), row.cells.index(filled[0])
         set_apart = row.line > above[-1].line + 1
         marked, alone = bool(FOOTNOTE.match(word)), len(filled) == 1 < width
-        is_text = isinstance(filled[0], str) and word not in NO_VALUE and not _is_number(word)
+        is_text = isinstance(filled[0], str) and word not in NO_VALUE and not _is_number(filled[0])
         if not is_text or not (marked or alone or set_apart):
             break
         out_of_place = len(row.cells) < width or _holds_numbers(above, place)
@@ -114,10 +104,11 @@ def _find_subtotals(rows: Sequence[Row]) -> set[int]:
     groups = {
         end: range(last + 1, end) for last, end in pairwise([-1, *labelled]) if end > last + 1
     }
-    found = {end for end, group in groups.items() if _adds_up(rows[end], rows, group)}
-    if 2 * len(found) < sum(len(group) > 1 for group in groups.values()):
+    sample = [end for end, group in groups.items() if len(group) > 1][:NEARBY_ROWS]
+    if 2 * sum(_adds_up(rows[end], rows, groups[end]) for end in sample) < max(1, len(sample)):
         return set()
-    alone = {end for end, group in groups.items() if found and len(group) == 1}
+    alone = {end for end, group in groups.items() if len(group) == 1}
+    found = {end for end, group in groups.items() if _adds_up(rows[end], rows, group)}
     return found | {end for end in alone if _repeats_numbers(rows[end], rows[end - 1])}
 
 
@@ -181,8 +172,10 @@ def _count_unusual_gaps(row: Row, above: Sequence[Row]) -> int:
 
 def _holds_numbers(rows: Sequence[Row], place: int) -> bool:
     """Tell whether most of a column's values are numbers or dates."""
-    words = [_word(row.cells[place]) for row in rows if place < len(row.cells)]
-    numeric = [bool(DATE.match(w)) or _is_number(w) for w in words if w not in NO_VALUE]
+    cells = [row.cells[place] for row in rows if place < len(row.cells)]
+    numeric = [
+        bool(DATE.match(_word(c))) or _is_number(c) for c in cells if _word(c) not in NO_VALUE
+    ]
     return sum(numeric) > 0.8 * len(numeric)
 
 
@@ -195,12 +188,8 @@ def _is_number(cell: object) -> bool:
 
 
 def _number(cell: object, mark: str) -> float:
-    """Read a cell roughly, with this decimal mark. The file's notation is not yet known."""
+    """Read a cell with this decimal mark, since the file's notation is not yet known."""
     if isinstance(cell, int | float):
         return float(cell)
-    if amount := AMOUNT.fullmatch(str(cell).strip()):
-        digits = "".join(amount[2].split()).replace("'", "")
-        digits = digits.replace("," if mark == "." else ".", "").replace(",", ".")
-        with suppress(ValueError):
-            return float(amount[1] + digits)
-    return math.nan
+    found = possible_numbers(str(cell).strip())
+    return found[0].get(mark, math.nan) if found else math.nan

@@ -5,6 +5,7 @@ as in any batch. Features and regression targets are both read here.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -26,6 +27,7 @@ from mini_tabpfn.tables.quantities import CURRENCY, KNOWN_UNIT
 
 MAX_MIXED_UNITS = 5  # with more kinds of letters after the digits, the words are codes
 MAX_NAMED_AMOUNTS = 20  # so few repeated words, such as "1 year" and "10+ years", may be levels
+MAX_FRACTION = 5  # larger plain numbers are percentage points, and not fractions such as 0.45
 BOUND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|or more)")
 
 
@@ -89,6 +91,18 @@ class Measure:
             ]
         check_same_unit(name, self.unit, *(meaning.unit for meaning in meanings if meaning))
         return self._numbers(distinct.words, meanings)
+
+    def check_percent(
+        self, name: str, largest: float, numbers: Floats, words: Sequence[str] = ()
+    ) -> None:
+        """Refuse 45 where training had 45%, and the reverse. `largest` is training's magnitude."""
+        if self.unit == "%":
+            plain = np.abs(numbers[["%" not in word for word in words] if words else slice(None)])
+            differs = (plain > max(1, 10 * largest)).any()
+        else:
+            differs = self.percent < 1 and largest > MAX_FRACTION and any("%" in w for w in words)
+        if differs:
+            raise _mixed_units(name, {"%", "plain numbers"})
 
     def _numbers(self, words: list[str], meanings: list[Meaning | None]) -> Floats:
         numbers = np.empty(len(words))
@@ -158,9 +172,9 @@ def _one_unit(text: TextColumn, numbers: Floats) -> str | None:
         return "" if mostly_readable(np.where(unit_of == "", numbers, np.nan)) else None
     if len(units) == 1:
         (unit,) = units
-        plain = np.abs(numbers[unit_of == ""])
-        if unit == "%" and (plain > max(1, 10 * np.abs(numbers[unit_of == "%"]).max())).any():
-            raise _mixed_units(text.name, {"%", "plain numbers"})
+        if unit == "%":
+            largest = np.abs(numbers[unit_of == "%"]).max()
+            Measure("number", unit=unit).check_percent(text.name, largest, numbers[unit_of == ""])
         is_amount = unit == "%" or CURRENCY.fullmatch(unit)
         return None if few and np.isnan(numbers).any() and not is_amount else unit
     if few or not n_known or (len(units) > MAX_MIXED_UNITS and n_known < 0.8 * len(units)):

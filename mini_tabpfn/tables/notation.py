@@ -34,6 +34,8 @@ HINTS = {
     "dates": "read.dates=day_first or read.dates=month_first",
 }
 POINT_CURRENCIES = ("USD", "GBP", "JPY", "INR")  # $1,200 is never a dollar and twenty cents
+# With a few words like these, the numbers beside them are codes too: 428, 250.01, V56 and E885.
+LETTERED_CODE, MIN_LETTERED_CODES = re.compile(r"[A-Z]{1,3}-?\d[\d.]*"), 3
 # These two search a column's cells, joined by line breaks.
 DECIMAL_POINT = re.compile(r"\.(?!\d{3}\s)|\.(?<=\d{4}\.)|\.(?<=[-\s]0\.)")
 ZERO_PADDED = re.compile(r"\n *0\d")
@@ -76,13 +78,15 @@ class TextColumn:
 
     @classmethod
     def of(cls, name: str, distinct: DistinctValues) -> Self | None:
-        """Find the meanings, or return None as soon as over a fifth of the words are plain text."""
-        meanings, n_readable = [], len(distinct.words)
+        """Find the meanings, or return None as soon as the words prove to be text or codes."""
+        meanings, n_readable, n_codes = [], len(distinct.words), 0
         for cell, word in zip(distinct.cells, distinct.words, strict=True):
             meanings.append(meaning := meaning_of(cell, word))
             if not meaning and np.isnan(as_number(word)) and not unambiguous_date(word):
                 n_readable -= 1
-                if n_readable / len(distinct.words) < MIN_READABLE_SHARE:
+                n_codes += bool(LETTERED_CODE.fullmatch(word))
+                is_text = n_readable / len(distinct.words) < MIN_READABLE_SHARE
+                if is_text or n_codes >= MIN_LETTERED_CODES:
                     return None
         return cls(name, distinct, meanings)
 

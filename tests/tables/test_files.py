@@ -231,6 +231,11 @@ def test_a_first_row_of_data_is_not_taken_for_units(read, first):
     assert (len(rows), notes) == (8, "")
 
 
+def test_a_total_adds_up_amounts_in_brackets(read):
+    rows, notes = read("s,y\n" + "a,(5.0)\nb,2\nc,9\n" * 3 + "Total net,18\n")
+    assert len(rows) == 9 and "1 row of totals" in notes
+
+
 def test_a_level_with_the_word_total_stays_where_it_adds_up_by_chance(read):
     lines = ["hip,1", "hip,2", "total knee,3", *["hip,2", "hip,3", "total knee,1"] * 4]
     rows, notes = read("\n".join(["operation,y", *lines]))

@@ -116,6 +116,8 @@ def test_weekday_and_hour_are_those_of_the_columns_time_zone():
         (["$5", "€6"], None, "EUR, USD"),
         (["12 kg", "14 kg"], ["30 lbs"], "kg, lb"),
         (["45%", "30%", "50"], None, "%, plain numbers"),
+        (["45%", "30%"], [50], "%, plain numbers"),
+        ([45, 30], ["50%"], "%, plain numbers"),
     ],
 )
 def test_mixed_units_are_named(train, new, units):
@@ -139,6 +141,7 @@ def test_letters_after_one_number_are_stray_text():
         ["6 months", "1 year", "2 years"],
         ["10+ years", *(f"{n} years" for n in range(2, 10))],
         [*"01234", "5+"],
+        ["V56", "V57", "E885", "250.1", "250.10", *map(str, range(400, 420))],
         ["EU", "NA", "APAC"],
         ["Na", "Cl", "K"],
         [f"AB-{n}-XY" for n in range(200)],

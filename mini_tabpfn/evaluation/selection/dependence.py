@@ -21,6 +21,7 @@ from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import has_fractions
 from mini_tabpfn.evaluation.selection.splits import MIN_FILLED, SplitRule, times_of
 from mini_tabpfn.tables.columns import Column
+from mini_tabpfn.tables.identifiers import MEASURE_NAME, name_words
 from mini_tabpfn.tables.reading import Labelled
 
 # Cells alone cannot tell 40 patients from 40 towns, so the words of a column's name help.
@@ -85,8 +86,7 @@ def _candidates(table: Labelled) -> Iterator[SplitRule]:
     """Yield a rule for each column that could be a date or an identifier, the surest first."""
     unnamed = []
     for name, column in table.x.loc[:, table.x.notna().mean() >= MIN_FILLED].items():
-        # "patientID" and "Patient_Id2" both become "patient id".
-        words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(name))).lower()
+        words = name_words(str(name))
         with suppress(UserError):  # an ignored column need not be readable
             kind = Column.fit(str(name), column, nominal=False).kind
             if kind == "date" or (kind == "number" and TIME_WORDS.search(words)):
@@ -95,7 +95,7 @@ def _candidates(table: Labelled) -> Iterator[SplitRule]:
             elif _forms_groups(column) and not CATEGORY_WORDS.search(words):
                 if IDENTIFIER_WORDS.search(words):
                     yield SplitRule("group_by", str(name))
-                elif _looks_like_an_identifier(column, table):
+                elif not MEASURE_NAME.fullmatch(words) and _looks_like_an_identifier(column, table):
                     unnamed.append(SplitRule("group_by", str(name)))
     yield from unnamed
 
