@@ -98,7 +98,7 @@ class Measure:
         """Refuse 45 where training had 45%, and the reverse. `largest` is training's magnitude."""
         if self.unit == "%":
             plain = np.abs(numbers[["%" not in word for word in words] if words else slice(None)])
-            differs = (plain > max(1, 10 * largest)).any()
+            differs = bool((plain > max(1, 10 * largest)).any())
         else:
             differs = self.percent < 1 and largest > MAX_FRACTION and any("%" in w for w in words)
         if differs:

@@ -33,7 +33,7 @@ def find_originals(
     they are few, or if two columns each tell nearly all groups apart, as an ID and a price do.
     """
     n_rows = len(columns[0])
-    targets = outcomes.values.reshape(n_rows, -1).T if outcomes else []
+    targets = list(outcomes.values.reshape(n_rows, -1).T) if outcomes else []
     groups, n_values = np.zeros(n_rows, np.intp), []
     for column in [*columns, *targets]:
         codes, values = factorize(column)
