@@ -106,7 +106,8 @@ def _changes_along(y: Floats, others: Sequence[Floats]) -> bool:
     base = np.array([other[rows] for other in others]).reshape(-1, len(rows)).T
     base = np.nan_to_num(base, posinf=0, neginf=0)
     base /= np.abs(base).max(0).clip(min=1e-300)
-    return any(improves(base, extra, y[rows]) for extra in (1.0 * rows[:, None], y[rows - 1]))
+    position = rows[:, None].astype(np.float64)
+    return improves(base, position, y[rows]) or improves(base, y[rows - 1], y[rows])
 
 
 def _is_sorted_by_target(counter: Floats, outcomes: Outcomes) -> bool:
