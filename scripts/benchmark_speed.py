@@ -2,9 +2,10 @@
 
     python scripts/benchmark_speed.py DATA [--sections tables row command peers ...]
 
-DATA is a folder of tables as `mtp eval-real` takes it, with the large ones in DATA/large. Peers
+DATA is a folder of tables as `mtp eval-real` takes it; for `whole`, one with given splits. Peers
 need the `benchmark` extra. tabicl and tabpfn get random weights in their default architecture,
-which take as long as trained ones; nothing is downloaded. `limit` runs only when asked for.
+which take as long as trained ones; nothing is downloaded. The slow sections, `limit`, `large`
+and `whole`, run only when asked for.
 """
 
 import argparse
@@ -31,7 +32,7 @@ from mini_tabpfn.reporting.text import show_table
 from mini_tabpfn.run_folders.provenance import peak_memory_mb
 
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
-USUAL_ROWS, USUAL_COLUMNS, USUAL_CLASSES, ALL_ROWS = 1000, 20, 10, 10**9
+USUAL_ROWS, USUAL_COLUMNS, USUAL_CLASSES = 1000, 20, 10
 
 ResultRows = Iterator[dict[str, Any]]
 ours = partial(make_model, "mini_tabpfn")
@@ -123,18 +124,13 @@ def in_own_process(work: Callable[..., dict[str, Any]], *arguments: Any) -> dict
         return pool.submit(work, *arguments).result()
 
 
-def scored(table: RealTable, make: Maker, rows: int) -> dict[str, Any]:
-    """Return a model's error, time and peak memory on one split of a table."""
-    score = table.score(make, 1, rows)
-    return {"error": score["error"], "seconds": score["seconds"], "peak MB": peak_memory_mb()}
-
-
 def scaled(rows: int, columns: int, classes: int) -> dict[str, Any]:
     """Return the time and peak memory on a made-up table of this shape."""
-    table = made_up(rows, columns, classes)
-    taken = seconds(partial(fit_and_predict, ours(True), table, rows))
+    table, model = made_up(rows, columns, classes), ours(True)
+    taken = seconds(partial(fit_and_predict, model, table, rows))
+    one_row = seconds(partial(model.predict_proba, table.x[-1:]), repeats=30)
     shape = {"rows": rows, "columns": columns, "classes": classes}
-    return shape | {"seconds": taken, "peak MB": peak_memory_mb()}
+    return shape | {"seconds": taken, "one row, ms": 1000 * one_row, "peak MB": peak_memory_mb()}
 
 
 def relative_times(times: dict[str, float]) -> ResultRows:
@@ -234,28 +230,15 @@ def others(data: Path, rows: int) -> ResultRows:
             }
 
 
-def large(data: Path, rows: int) -> ResultRows:
-    """Large tables, two thirds for training."""
-    makers = {
-        "mini_tabpfn": ours,
-        "catboost": CatBoost,
-        "gradient_boosting": partial(make_model, "gradient_boosting"),
-    }
-    for table in load_tables(data / "large"):
-        for name, make in makers.items():
-            score = in_own_process(scored, table, make, ALL_ROWS if rows == USUAL_ROWS else rows)
-            yield {"table": table.name, "model": name} | score
-
-
-def curve(data: Path, rows: int) -> ResultRows:
-    """Error relative_times training rows, on the same scored rows."""
-    for table in load_tables(data / "large"):
-        train, test = next(table.splits(1, ALL_ROWS))
-        errors = {
-            f"{count:,} rows": table.error(ours(table.classify), train[:count], test[: 5 * rows])
-            for count in (rows, 3 * rows, 10 * rows, 30 * rows)
+def whole(data: Path, rows: int) -> ResultRows:
+    """Whole tables with a given split: the seconds to fit and predict them all."""
+    real, makers = load_tables(data), {"mini_tabpfn": ours, "catboost": CatBoost}
+    return relative_times(
+        {
+            name: sum(table.score(make, 1, rows)["seconds"] for table in real)
+            for name, make in makers.items()
         }
-        yield {"table": table.name} | errors
+    )
 
 
 def scale(data: Path, rows: int) -> ResultRows:
@@ -265,21 +248,27 @@ def scale(data: Path, rows: int) -> ResultRows:
         yield in_own_process(scaled, *(usual * factors).tolist())
 
 
+def large(data: Path, rows: int) -> ResultRows:
+    """A hundred times the rows of a usual table, with its columns and with 100."""
+    for columns in (USUAL_COLUMNS, 100):
+        yield in_own_process(scaled, 100 * rows, columns, 2)
+
+
 def limit(data: Path, rows: int) -> ResultRows:
-    """A hundred times the rows of a usual table, and 500 columns."""
-    yield in_own_process(scaled, 100 * rows, 500, 2)
+    """A thousand times the rows of a usual table, and 100 columns: the most that `fit` takes."""
+    yield in_own_process(scaled, 1000 * rows, 100, 2)
 
 
 def main() -> None:
     """Print a table for each section, under the section's docstring."""
     # A process inherits its parent's peak memory, so the sections that report one come first.
-    in_order = limit, large, scale, curve, tables, row, command, peers, others
+    in_order = limit, large, whole, scale, tables, row, command, peers, others
     sections = {section.__name__: section for section in in_order}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--sections", nargs="+", choices=sections, default=list(sections)[1:])
+    parser.add_argument("--sections", nargs="+", choices=sections, default=list(sections)[3:])
     parser.add_argument("--rows", type=int, default=USUAL_ROWS, help="fewer, to try the script out")
     options = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads", flush=True)

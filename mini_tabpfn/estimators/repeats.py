@@ -60,8 +60,8 @@ def merge_repeats(x_NP: Floats, y_N: np.ndarray, weight_N: Floats, classify: boo
     kept_G = 1 + (extra_G * share).round().astype(int)
     weights = (weight_G / kept_G).repeat(kept_G)
     # Where features often coincide, a new row's match says little, whatever was copied in training.
-    count_G = draws_G if mixed_share > RARELY_MIXED else count_G.astype(float)
-    return DistinctRows(index_G.repeat(kept_G), weights, index_G, count_G, x_id_G)
+    repeats_G = draws_G if mixed_share > RARELY_MIXED else count_G.astype(float)
+    return DistinctRows(index_G.repeat(kept_G), weights, index_G, repeats_G, x_id_G)
 
 
 def _independent_draws(count_G: np.ndarray, class_G: np.ndarray, mixed_share: float) -> Floats:

@@ -63,7 +63,7 @@ class KernelInputs:
     @cached_property
     def sq_norms_BTN(self) -> Tensor:
         """|point|^2, without a gradient."""
-        return self.points_BTNX.detach().square().sum(-1)
+        return torch.linalg.vector_norm(self.points_BTNX.detach(), dim=-1).square()
 
     def take(self, index_N: Tensor) -> "KernelInputs":
         """Return some of the rows."""
