@@ -45,6 +45,11 @@ def upgrade_weights(state_dict: dict[str, Any]) -> dict[str, Any]:
 def _format_1_to_2(stored: dict[str, Any]) -> dict[str, Any]:
     """Rename the weights, and record the only kind of model and task source that there was."""
     weights = upgrade_weights(stored["weights"])
+    if progress := stored.get("progress"):
+        # These runs applied `train.shard_work` to each shard, and go on doing so when resumed.
+        train = stored["config"]["train"]
+        group = min(train["shard_size"], train["batch_size"])
+        stored = stored | {"progress": progress | {"budget_group": group}}
     return stored | {"weights": weights, "model_kind": "ridge", "task_source": "scm"}
 
 

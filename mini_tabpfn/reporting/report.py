@@ -3,6 +3,8 @@
 import math
 from itertools import cycle, product
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -15,6 +17,7 @@ from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, heat_map, legend_panel
 from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.run_folders.settings import label_of
+from mini_tabpfn.training.outcome import tasks_skipped
 
 CURVES = {
     "train_loss": "Train loss",
@@ -29,6 +32,7 @@ NOTES = [
     "version and its seed. Its 95% interval is over seeds.",
     "Common loss is that of best.pt on held-out tasks which are the same for all runs, drawn in "
     "equal parts from their priors. Its intervals and differences cover tasks and seeds.",
+    "Skipped tasks were too large for the budget train.shard_work. Both counts are per run.",
     CAUSAL_NOTE,
 ]
 ONE_SEED = (
@@ -60,11 +64,14 @@ def add_comparison(
     """
     settings = {run.label: run.settings for run in runs}
     histories = {key: [curves[Path(r.run)] for r in runs if r.label == key] for key in settings}
-    lowest = [[_best_loss(run) for run in runs if run.label == key] for key in settings]
+    groups = [[Run.read(Path(r.run)).manifest for r in runs if r.label == key] for key in settings]
+    lowest = [[_best_loss(manifest) for manifest in group] for group in groups]
     table = pd.DataFrame(list(settings.values()))
     table["seeds"] = [len(losses) for losses in lowest]
     table["validation loss"] = [estimate(losses) for losses in lowest]
     table["common loss"] = [mean_score(scores[scores["model"] == label]) for label in settings]
+    table["tasks seen"] = [round(fmean(each["tasks_seen"] for each in group)) for group in groups]
+    table["skipped"] = [round(fmean(map(tasks_skipped, group))) for group in groups]
     report.table(table, "Means by setting", show=True)
     score_tables.add_differences(report, scores, list(settings), show=True)
     report.bullets([*NOTES, ONE_SEED] if table["seeds"].min() == 1 else NOTES)
@@ -82,9 +89,9 @@ def add_comparison(
         legend_panel(legend, panels[columns.index("validation_loss")])
 
 
-def _best_loss(run: EvaluatedRun) -> float:
+def _best_loss(manifest: dict[str, Any]) -> float:
     """From the manifest, since a resumed run's curve may begin on an earlier prior's tasks."""
-    loss = Run.read(Path(run.run)).manifest.get("best_validation_loss")
+    loss = manifest.get("best_validation_loss")
     return math.nan if loss is None else loss
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
 from mini_tabpfn.reporting.plots import COLOURS, GREY
 from mini_tabpfn.run_folders.folder import Run
+from mini_tabpfn.training.outcome import describe_tasks
 
 LINE_COLOURS = {"held-out": COLOURS[0], "OOD": COLOURS[1], "train": GREY, "real tables": COLOURS[2]}
 # Each panel's title, and the column of metrics.csv behind each of its lines.
@@ -36,9 +37,9 @@ def write_training_report(folder: Path) -> None:
     model, prior = manifest["config"]["model"], manifest["config"]["prior"]
     report = Report(folder, f"Training {model['name']} on {prior['name']}")
     report.text(
-        f"{manifest['n_weights']:,} weights took {manifest['step']:,} steps over "
-        f"{manifest['tasks_seen']:,} tasks in {manifest['training_seconds']:.0f} seconds, and "
-        f"skipped {manifest['skipped_steps']} of them. best.pt is from step "
+        f"{manifest['n_weights']:,} weights took {manifest['step']:,} steps in "
+        f"{manifest['training_seconds']:.0f} seconds. {manifest['skipped_steps']} steps were "
+        f"skipped as not finite. {describe_tasks(manifest)} best.pt is from step "
         f"{manifest['best_step']:,}, which has the lowest held-out loss."
     )
     if init := manifest.get("init"):

@@ -21,10 +21,11 @@ class TrainConfig:
     batch_size: int = 8
     """The most tasks in one step, over all threads and ranks."""
     shard_size: int = 4
-    """Tasks that one thread takes at a time."""
+    """Tasks that one thread takes at a time. It has no effect on which tasks a run sees."""
     shard_work: float | None = 3e6
-    """A shard skips its tasks beyond this much work, context rows squared x (columns + 10), since a
-    large table costs far more than it teaches. It keeps one at least, and all of a `task_pool`."""
+    """The work budget of every four tasks, in context rows squared x (columns + 10). Tasks beyond
+    it are skipped, since a large table costs far more than it teaches. The first of the four always
+    stays, and so do all of a `task_pool`."""
     task_pool: int | None = None
     """Train on this many tasks only, with new rows at every visit."""
 

@@ -1,7 +1,8 @@
 """The tasks of each training step.
 
 A run's tasks are numbered 0, 1, 2, ..., and each step takes the next `batch_size` of them. A task
-depends only on that index, never on the thread, worker or rank that draws it.
+depends only on that index, never on the thread, worker or rank that draws it. So does whether the
+work budget skips it.
 """
 
 import itertools
@@ -18,6 +19,7 @@ from mini_tabpfn.training.config import TrainConfig
 
 Shard = list[Batch]  # the tasks that one thread takes at a time
 SOLVE_COLUMNS = 10  # the part of a task's work that is fixed costs about as much as 10 columns
+BUDGET_GROUP = 4  # `train.shard_work` is the budget of this many consecutive tasks
 
 
 @dataclass
@@ -28,22 +30,33 @@ class TrainingTasks(Dataset[list[Shard]]):
     config: TrainConfig
     rank: int = 0
     ranks: int = 1
+    budget_group: int = BUDGET_GROUP
 
     def __getitem__(self, start: int) -> list[Shard]:
         """Draw this rank's shards of the step that starts at this index."""
         first = start + self.rank * self.config.batch_size // self.ranks
         end = start + (self.rank + 1) * self.config.batch_size // self.ranks
         shards = in_shards(range(first, end), self.config.shard_size)
-        kept = ([index for index in shard if self._fits(index, start)] for shard in shards)
+        kept = ([index for index in shard if self._fits(index)] for shard in shards)
         return [self._draw(indices) for indices in kept if indices]
 
-    def _fits(self, index: int, start: int) -> bool:
-        """Say whether a task stays in its shard, under the limit of `shard_work`.
+    def starts(self, start: int) -> Iterator[int]:
+        """Yield the first index of every step from this one on.
 
-        The k-th task of a shard stays if k tasks of its size would fit, and the first always stays.
-        Slots are counted over the whole step, so the number of ranks does not change the answer.
+        A batch that the budget leaves empty is no step. That takes a batch smaller than a group.
         """
-        slot = (index - start) % self.config.shard_size
+        size = self.config.batch_size
+        for first in itertools.count(start, size):
+            if any(map(self._fits, range(first, first + size))):
+                yield first
+
+    def _fits(self, index: int) -> bool:
+        """Say whether the work budget keeps a task.
+
+        The k-th task of a group stays if k tasks of its size would fit, and the first always stays.
+        Groups are counted over the whole run, so batches, shards and ranks have no say.
+        """
+        slot = index % self.budget_group
         if slot == 0 or self.config.shard_work is None or self.config.task_pool:
             return True
         size = self.source.size("train", index)
@@ -61,7 +74,7 @@ class TrainingTasks(Dataset[list[Shard]]):
 
     def steps(self, start: int, workers: int) -> Iterator[list[Shard]]:
         """Yield every step from this index on. Worker processes keep a few steps ahead of a GPU."""
-        starts = itertools.count(start, self.config.batch_size)
+        starts = self.starts(start)
         if not workers:
             return map(self.__getitem__, starts)
         loader = DataLoader(

@@ -29,7 +29,7 @@ from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
-from mini_tabpfn.training.tasks import Shard, TrainingTasks, in_shards
+from mini_tabpfn.training.tasks import BUDGET_GROUP, Shard, TrainingTasks, in_shards
 
 # Scores the model at every validation. Its results are logged, and have no effect on the run.
 Monitor = Callable[[InContextModel], dict[str, float]]
@@ -47,7 +47,8 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     start_up_seconds: float = 0.0  # up to the end of the first step, which is slow
-    next_task: int = 0  # its index in the run; tasks that a shard skipped count too
+    next_task: int = 0  # its index in the run; tasks that the budget skipped count too
+    budget_group: int = BUDGET_GROUP  # stored, so that a resumed run keeps its own
     tasks_seen: int = 0
     cells_seen: int = 0
     skipped_steps: int = 0
@@ -56,6 +57,11 @@ class Progress:
     best_loss: float = math.inf
     losses: list[float] = field(default_factory=list)  # of the steps since the last validation
     history: list[dict[str, float]] = field(default_factory=list)  # one row for each validation
+
+    @property
+    def tasks_skipped(self) -> int:
+        """The number of tasks that the work budget has left out."""
+        return self.next_task - self.tasks_seen
 
     @property
     def pace(self) -> float:
@@ -114,7 +120,6 @@ class Trainer:
         default_workers = 0 if on_cpu else min(max(cores - 1, 1), MAX_WORKERS)
         self.workers = default_workers if machine.workers is None else machine.workers
 
-        self.source, self.tasks = source, TrainingTasks(source, self.config, self.rank, ranks)
         if resume:
             model.load_state_dict(resume.weights)
         self.network = model.train().to(self.device)
@@ -126,6 +131,10 @@ class Trainer:
             self.progress = Progress(**resume.progress)
         if self.config.minutes is None:
             self.progress.steps = self.config.steps
+        self.source = source
+        self.tasks = TrainingTasks(
+            source, self.config, self.rank, ranks, self.progress.budget_group
+        )
         self.validation: list[Shard] = []  # drawn at the first validation
         self.drawing_seconds = self.validation_seconds = 0.0
 
@@ -221,7 +230,7 @@ class Trainer:
             progress.skipped_steps += 1
             progress.skipped_in_a_row += 1
         progress.step += 1
-        progress.next_task += config.batch_size
+        progress.next_task = next(self.tasks.starts(progress.next_task)) + config.batch_size
         progress.tasks_seen += int(tasks)
         progress.cells_seen += int(cells)
         if progress.step == 1:

@@ -13,3 +13,10 @@ def test_format_1_gets_new_names_in_the_same_order_and_keeps_the_rest():
     ]
     made_by = {"model_kind": "ridge", "task_source": "scm"}
     assert new == {"format_version": FORMAT_VERSION, "step": 7, **made_by}
+
+
+def test_a_run_of_format_1_keeps_the_budget_of_its_own_shards():
+    config = {"train": {"batch_size": 16, "shard_size": 8, "shard_work": 1e5}}
+    old = {"format_version": 1, "weights": {}, "config": config, "progress": {"step": 3}}
+    new = upgrade_checkpoint(old)
+    assert (new["config"], new["progress"]) == (config, {"step": 3, "budget_group": 8})

@@ -96,10 +96,11 @@ def test_the_bits_depend_on_neither_threads_nor_workers_nor_global_seeds(mtp, un
 
 
 @pytest.mark.parametrize(("limit", "kept"), [("null", 8), ("5e4", 4), ("1", 2)])
-def test_a_shard_keeps_the_tasks_that_fit_its_work_and_at_least_one(mtp, limit, kept):
+def test_the_budget_keeps_the_tasks_that_fit_and_one_of_four_at_least(mtp, limit, kept):
     sizes = ("prior.context_rows=[40,40]", "prior.features=[5,5]")  # 24,000 of work each
     run = mtp("train", *TINY, *sizes, "train.steps=2", f"train.shard_work={limit}")
-    assert run.manifest["tasks_seen"] == 2 * kept
+    assert (run.manifest["tasks_seen"], run.manifest["tasks_skipped"]) == (2 * kept, 16 - 2 * kept)
+    assert f"saw {2 * kept} tasks and skipped {16 - 2 * kept}" in run.out
     assert load_checkpoint(run.folder / "checkpoints/last.pt").progress["next_task"] == 16
 
 

@@ -16,6 +16,7 @@ from mini_tabpfn.reporting.text import say
 from mini_tabpfn.reporting.train import write_training_report
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.outcome import describe_tasks
 from mini_tabpfn.training.parent import Parent
 from mini_tabpfn.training.resume import inherit, resumed
 from mini_tabpfn.training.trainer import Monitor, Trainer
@@ -55,7 +56,9 @@ def run(config: Config, folder: RunFolder) -> None:
             raise KeyboardInterrupt(f"interrupted; go on with resume={folder.path}") from None
         raise
     finally:
+        folder.record(tasks_skipped=trainer.progress.tasks_skipped)
         if folder.rows:
+            say(describe_tasks(folder.manifest))
             write_training_report(folder.path)
 
 
