@@ -30,6 +30,8 @@ from mini_tabpfn.cli.hydra_internals import config_loader
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import jsonable
 
+BRACKETED = r'\[(?:"[^"]*"|[^"\]])*\]'  # a list, whose items may hold a ] inside double quotes
+
 
 class Composer:
     """Composes the configs of one command.
@@ -91,7 +93,7 @@ class Composer:
                     else:
                         axes.append([f"{key}={override.get_value_element_as_str()}"])
             elif get_origin(without_none(self.types[key])) is list:
-                axes.append([word])
+                axes.append([f"{key}={choice}" for choice in swept_lists(value)])
             else:
                 axes.append([f"{key}={choice}" for choice in comma_separated(value) or [""]])
         return [list(job) for job in itertools.product(*axes)]
@@ -186,9 +188,17 @@ def read_text(kind: Any, text: str) -> Any:
         return None
     kind = without_none(kind)
     if get_origin(kind) is list:
+        if len(swept_lists(text)) > 1:
+            raise UserError(f"{text} is several lists; add -m to sweep them, or write one as [a,b]")
         inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
         return [read_text(get_args(kind)[0], item) for item in comma_separated(inner)]
     return Path(text).expanduser() if kind is Path and text.startswith("~/") else kind(text)
+
+
+def swept_lists(text: str) -> list[str]:
+    """Split `[a,b],[c]` into its lists. Any other text, such as `a,b`, is one list."""
+    several = re.fullmatch(rf"{BRACKETED}(\s*,\s*{BRACKETED})+", text)
+    return re.findall(BRACKETED, text) if several else [text]
 
 
 def comma_separated(text: str) -> list[str]:

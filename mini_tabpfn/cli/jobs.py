@@ -7,12 +7,15 @@ time. The launcher only decides where jobs run: each makes its own folder under 
 import hashlib
 import json
 import os
+import signal
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -24,13 +27,14 @@ from mini_tabpfn.cli.compose import Composer, command_module
 from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.configs.train import Config as TrainCommandConfig
 from mini_tabpfn.cli.hydra_internals import launcher_context
+from mini_tabpfn.cli.parallel import run_until_stopped, stopping_together
 from mini_tabpfn.cli.parent_model import with_parent_model
 from mini_tabpfn.cli.stdout import protect_stdout
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, RunFolder
+from mini_tabpfn.run_folders.folder import Run, RunFolder, list_runs
 from mini_tabpfn.run_folders.selection import latest_sweep
 from mini_tabpfn.tables.notes import collecting_notes
-from mini_tabpfn.training.config import available_cores
+from mini_tabpfn.training.config import PROCESS_NUMBER, available_cores
 
 
 @dataclass(frozen=True)
@@ -50,18 +54,28 @@ class Job:
             if self.command == "train":
                 module.run_worker_rank(self.config, self.overrides)
             return
-        settings = asdict(self.config)
-        with RunFolder(self.config.runs_dir, self.command, settings, self.overrides) as folder:
-            folder.record(sweep_id=self.sweep_id, sweep_job=self.sweep_job)
-            with collecting_notes() as notes:
-                module.run(self.config, folder)
-            if notes:
-                # Imported late like the command, since plotting is slow to load.
-                from mini_tabpfn.reporting.markdown import add_file_notes
-
-                folder.record(file_notes=notes)
-                add_file_notes(folder.path, notes)
+        folder = RunFolder(self.config.runs_dir, self.command, asdict(self.config), self.overrides)
+        launchers_handler = signal.getsignal(signal.SIGTERM)
+        try:
+            with folder:
+                if callable(launchers_handler):  # submitit's keeps the job alive for a requeue
+                    signal.signal(signal.SIGTERM, launchers_handler)
+                self._run_in(folder, module)
+        except SystemExit:  # how submitit leaves a job that it has requeued
+            folder.record(status="interrupted", error=None)
+            raise
         print(f"Run folder: {folder.path}")
+
+    def _run_in(self, folder: RunFolder, module: ModuleType) -> None:
+        folder.record(sweep_id=self.sweep_id, sweep_job=self.sweep_job)
+        with collecting_notes() as notes:
+            module.run(self.config, folder)
+        if notes:
+            # Imported late like the command, since plotting is slow to load.
+            from mini_tabpfn.reporting.markdown import add_file_notes
+
+            folder.record(file_notes=notes)
+            add_file_notes(folder.path, notes)
 
 
 def launch(composer: Composer, overrides: list[str], multirun: bool, finish: bool) -> None:
@@ -139,28 +153,46 @@ def run_sweep(composer: Composer, composed: DictConfig, jobs: list[Job]) -> None
     """Hand the jobs to the launcher that `hydra/launcher=` names."""
     # submitit keeps its logs in a hidden folder there.
     composed.hydra.sweep.dir = str(jobs[0].config.runs_dir).replace("${", r"\${")
-    at_once = len(jobs)
-    environment = {}
-    if composed.hydra.launcher._target_.endswith("LocalLauncher"):
+    at_once, environment, settings = len(jobs), {}, composed.hydra.launcher
+    on_joblib = False
+    if settings._target_.endswith("LocalLauncher"):
         # submitit's local mode starts all that it is given; joblib shares the cores by itself.
         at_once = min(at_once, available_cores())
         environment["OMP_NUM_THREADS"] = str(available_cores() // at_once)
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=launcher_context(composer.loader, composed),
-        task_function=partial(run_numbered_job, jobs),
-        config=composed,
-    )
+    elif settings._target_.endswith("JoblibLauncher"):
+        from joblib import effective_n_jobs  # slow to load
+
+        # A process that never had a job would die of a signal, and joblib would kill the rest.
+        settings.n_jobs = min(effective_n_jobs(settings.n_jobs), len(jobs))
+        on_joblib = settings.n_jobs > 1  # or else it runs the jobs in this process
     results: list[JobReturn] = []
-    with env_override(environment):
+    with env_override(environment), stopping_together() if on_joblib else nullcontext() as stop:
+        launcher = Plugins.instance().instantiate_launcher(
+            hydra_context=launcher_context(composer.loader, composed),
+            task_function=partial(run_numbered_job, jobs, stop),
+            config=composed,
+        )
         for first in range(0, len(jobs), at_once):
             results += launcher.launch([[] for _ in jobs[first : first + at_once]], first)
     for result in results:
         _ = result.return_value  # raises what the job raised, after the others have run
 
 
-def run_numbered_job(jobs: list[Job], _: DictConfig) -> None:
-    """Run the job whose number the launcher has set. A launcher calls this once for each job."""
+def run_numbered_job(jobs: list[Job], stop_file: Path | None, _: DictConfig) -> None:
+    """Run the job whose number the launcher has set. Only joblib's processes have a `stop_file`."""
     protect_stdout()  # a launcher may have started this process
-    job = jobs[HydraConfig.get().job.num]
+    number = HydraConfig.get().job.num
+    if stop_file:
+        # The first jobs go to one process each, which then keeps that job's GPU.
+        os.environ.setdefault(PROCESS_NUMBER, str(number))
+        run_until_stopped(partial(start_or_resume, jobs[number]), stop_file)
+    else:
+        start_or_resume(jobs[number])
+
+
+def start_or_resume(job: Job) -> None:
+    """Run a job of a sweep. One that its launcher has requeued goes on from its last save."""
     print(f"Job {job.sweep_job}: {' '.join(job.overrides)}")
-    job.run()
+    earlier = [run for run in list_runs(job.config.runs_dir) if run.sweep_id == job.sweep_id]
+    for rest in unfinished_jobs([job], earlier) if earlier else [job]:
+        rest.run()

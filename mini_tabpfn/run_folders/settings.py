@@ -62,4 +62,6 @@ def _value(node: Any, key: Key) -> str:
         node = node.get(name) if isinstance(node, dict) else None
     if isinstance(node, dict):
         return _title(node)
-    return "null" if node is None else str(node).replace(", ", ",")
+    if isinstance(node, list):
+        return f"[{','.join(_value(item, ()) for item in node)}]"
+    return "null" if node is None else str(node)

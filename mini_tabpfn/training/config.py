@@ -10,6 +10,9 @@ from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.training import memory
 
+# The environment variable that numbers the processes of a parallel sweep, to give each a GPU.
+PROCESS_NUMBER = "MTP_PROCESS_NUMBER"
+
 
 @dataclass
 class TrainConfig:

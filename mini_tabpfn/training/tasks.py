@@ -6,9 +6,12 @@ work budget skips it.
 """
 
 import itertools
+import multiprocessing
 import signal
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -16,6 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.training.config import TrainConfig
+from mini_tabpfn.training.signals import REQUEUE_SIGNALS, STOP_SIGNALS
 
 Shard = list[Batch]  # the tasks that one thread takes at a time
 SOLVE_COLUMNS = 10  # the part of a task's work that is fixed costs about as much as 10 columns
@@ -72,21 +76,28 @@ class TrainingTasks(Dataset[list[Shard]]):
             for batch in batches(self.source, "train", [index % pool for index in group], visit)
         ]
 
-    def steps(self, start: int, workers: int) -> Iterator[list[Shard]]:
-        """Yield every step from this index on. Worker processes keep a few steps ahead of a GPU."""
-        starts = self.starts(start)
+    @contextmanager
+    def steps(self, start: int, workers: int) -> Iterator[Iterator[list[Shard]]]:
+        """Give every step from this index on. Worker processes keep a few steps ahead of a GPU."""
         if not workers:
-            return map(self.__getitem__, starts)
+            yield map(self.__getitem__, self.starts(start))
+            return
         loader = DataLoader(
             self,
             batch_size=None,
-            sampler=starts,
+            sampler=self.starts(start),
             collate_fn=list,
             num_workers=workers,
-            worker_init_fn=_leave_ctrl_c_to_the_trainer,
+            # The platform's default. In a job of joblib, the process's default is joblib's own.
+            multiprocessing_context=multiprocessing.get_all_start_methods()[0],
+            worker_init_fn=_leave_signals_to_the_trainer,
             generator=torch.Generator(),  # or the loader would draw from the global one
         )
-        return iter(loader)
+        stream: Any = iter(loader)
+        try:
+            yield stream
+        finally:
+            stream._shutdown_workers()  # they ignore the SIGTERM that Python would end them with
 
 
 def in_shards(task_ids: range, size: int) -> list[range]:
@@ -94,5 +105,7 @@ def in_shards(task_ids: range, size: int) -> list[range]:
     return [task_ids[start : start + size] for start in range(0, len(task_ids), size)]
 
 
-def _leave_ctrl_c_to_the_trainer(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """A terminal or a scheduler signals every process, and the trainer needs time to save."""
+    for number in STOP_SIGNALS + REQUEUE_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -6,11 +6,9 @@ weights of one that was never interrupted.
 """
 
 import math
-import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -29,6 +27,7 @@ from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
+from mini_tabpfn.training.signals import DeferredSignals
 from mini_tabpfn.training.tasks import BUDGET_GROUP, Shard, TrainingTasks, in_shards
 
 # Scores the model at every validation. Its results are logged, and have no effect on the run.
@@ -151,17 +150,18 @@ class Trainer:
         Raises
         ------
         KeyboardInterrupt
-            After Ctrl-C or SIGTERM, once the step has ended and is saved.
+            After Ctrl-C or SIGTERM, once the step has ended and is saved. If the program has its
+            own handler for SIGTERM, SIGUSR1 or SIGUSR2, that is called at this point instead.
         FloatingPointError
             If too many steps in a row have no finite loss and gradient.
         """
         self.zero_time = started - self.progress.seconds
-        stream = self.tasks.steps(self.progress.next_task, self.workers)
         with (
+            self.tasks.steps(self.progress.next_task, self.workers) as stream,
             gradients.process_group(self.device),
             thread_pool(self.threads) as pool,
             exact_float32(),  # for the backward passes; the network sees to its forward passes
-            deferred_signals() as signals,
+            DeferredSignals() as signals,
         ):
             parameters = self.optimizer.parameters
             backend = (
@@ -182,7 +182,7 @@ class Trainer:
                 wait = backend.start(shards)
                 # Queued last, so the thread that finishes first draws while the others finish.
                 upcoming = pool.submit(self._draw, stream)
-                interrupted = self._finish_step(wait(), shards, bool(signals))
+                interrupted = self._finish_step(wait(), shards, bool(signals.received))
                 diverged = progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW
                 last = progress.step == progress.steps
                 if self.folder:
@@ -198,7 +198,7 @@ class Trainer:
                         f"up to step {progress.step}; lower train.learning_rate"
                     )
                 if interrupted and not last:
-                    raise KeyboardInterrupt
+                    signals.deliver()
 
     def _draw(self, stream: Iterator[list[Shard]]) -> list[Shard]:
         started = time.thread_time()
@@ -318,20 +318,3 @@ class Trainer:
             optimizer=self.optimizer.state_dict(),
             progress=asdict(self.progress),
         ).save(self.folder / name)
-
-
-@contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C is final."""
-    received: list[int] = []
-
-    def note(number: int, frame: Any) -> None:
-        received.append(number)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -119,6 +119,7 @@ def test_any_text_works_as_a_column_name_or_a_path(predict, text):
         ("train.minutes=nan", "above 0"),
         ("train.optimizer=sgd", "muon or adamw"),
         ("train.steps=1,2", "add -m"),
+        ("model.layers=[column,ridge],[ridge]", "add -m"),
         ("-m train.steps=1,0", "above 0"),
         ("-m seed.run=range(0)", "no jobs"),
         ("-m seed.run=interval(0,1)", "CHOICE and RANGE"),
@@ -161,6 +162,20 @@ def test_cfg_shows_every_job_of_a_sweep(mtp):
     result = mtp("train", "-m", "experiment=debug", "train.steps=1,2", "--cfg")
     assert [job["train"]["steps"] for job in yaml.safe_load_all(result.out)] == [1, 2]
     assert result.folders == []
+
+
+@pytest.mark.parametrize(
+    ("word", "lists"),
+    [
+        ("model.layers=[column,ridge],[ridge]", [["column", "ridge"], ["ridge"]]),
+        ('model.layers=["ridge"], [column, ridge]', [["ridge"], ["column", "ridge"]]),
+        ("model.layers=[column,ridge]", [["column", "ridge"]]),
+        ("model.layers=column,ridge", [["column", "ridge"]]),
+    ],
+)
+def test_lists_in_brackets_are_swept(mtp, word, lists):
+    result = mtp("train", "-m", "experiment=debug", word, "--cfg")
+    assert [job["model"]["layers"] for job in yaml.safe_load_all(result.out)] == lists
 
 
 def test_completion_offers_commands_keys_and_choices(monkeypatch, capsys):

@@ -5,6 +5,8 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,8 @@ import torch
 
 from mini_tabpfn.run_folders.folder import Run, list_runs
 from mini_tabpfn.training.checkpoint import load_checkpoint
+from mini_tabpfn.training.config import PROCESS_NUMBER
+from mini_tabpfn.training.device import choose_device
 
 # At a constant rate, a longer run passes through the weights of a shorter one.
 QUICK = (
@@ -87,7 +91,10 @@ def test_a_killed_rank_ends_the_job_and_one_rank_resumes_it(mtp):
 
 @pytest.mark.parametrize(
     "launcher",
-    [["hydra/launcher=parallel", "hydra.launcher.n_jobs=2"], ["hydra/launcher=submitit_local"]],
+    [
+        ["hydra/launcher=parallel", "hydra.launcher.n_jobs=2", "workers=1"],
+        ["hydra/launcher=submitit_local"],
+    ],
     ids=["joblib", "submitit"],
 )
 def test_a_launcher_runs_a_sweep_on_shared_cores(mtp, launcher, monkeypatch, tmp_path):
@@ -100,3 +107,73 @@ def test_a_launcher_runs_a_sweep_on_shared_cores(mtp, launcher, monkeypatch, tmp
     assert runs[0].sweep_id == runs[1].sweep_id
     assert all(run.manifest["threads"] <= max(os.cpu_count() // 2, 1) for run in runs)
     assert list(tmp_path.iterdir()) == [mtp.runs_dir]
+
+
+@contextmanager
+def endless_training(mtp, *words):
+    """`mtp train` in a process group of its own. It saves at step 0, and then only on a signal."""
+    endless = ["train.steps=100000", "train.validate_every=100000", f"runs_dir={mtp.runs_dir}"]
+    command = [sys.executable, "-m", "mini_tabpfn", "train", *QUICK, *endless, *words]
+    with subprocess.Popen(
+        command, start_new_session=True, stderr=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            yield job
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+
+
+def wait_until(job, condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert job.poll() is None, job.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def started(mtp):
+    return [run for run in list_runs(mtp.runs_dir) if "step" in run.manifest]
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "n_jobs"),
+    [(os.killpg, signal.SIGTERM, 1), (os.killpg, signal.SIGTERM, 2), (os.kill, signal.SIGINT, 2)],
+    ids=["one run", "sweep", "sweep's command alone"],
+)
+def test_every_running_job_saves_on_a_signal_and_no_other_starts(mtp, send, number, n_jobs):
+    sweep = ["-m", "seed.run=0,1,2", "hydra/launcher=parallel", "hydra.launcher.n_jobs=2"]
+    with endless_training(mtp, "workers=1", *(sweep if n_jobs > 1 else [])) as job:
+        wait_until(job, lambda: len(started(mtp)) == n_jobs)
+        send(job.pid, number)
+        _, errors = job.communicate(timeout=120)
+    assert job.returncode == 130 and "go on with" in errors and "Traceback" not in errors, errors
+    runs = list_runs(mtp.runs_dir)
+    assert [run.status for run in runs] == ["interrupted"] * n_jobs
+    assert all(last(run.path).step == run.manifest["step"] > 0 for run in runs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the job through /proc")
+def test_a_job_that_submitit_requeues_goes_on_from_the_step_that_it_had_reached(mtp):
+    with endless_training(mtp, "-m", "hydra/launcher=submitit_local", "workers=1") as job:
+        wait_until(job, lambda: started(mtp))
+        (first,) = started(mtp)
+        task = job.pid
+        while "submitit.core._submit" not in Path(f"/proc/{task}/cmdline").read_text():
+            task = int(Path(f"/proc/{task}/task/{task}/children").read_text().split()[-1])
+        os.kill(task, signal.SIGTERM)  # a pre-emption, as SLURM announces it
+        wait_until(job, lambda: last(first.path).step > 0)
+        os.kill(task, signal.SIGUSR2)
+        wait_until(job, lambda: len(started(mtp)) == 2)
+    first, second = started(mtp)
+    assert (first.status, second.manifest["parent_run"]) == ("interrupted", str(first.path))
+    assert second.manifest["checkpoint"]["step"] == first.manifest["step"] > 0
+
+
+def test_the_processes_of_a_parallel_sweep_take_the_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for number, gpu in enumerate(["cuda:0", "cuda:1", "cuda:0"]):
+        monkeypatch.setenv(PROCESS_NUMBER, str(number))
+        devices = [str(choose_device(name)) for name in ("auto", "cuda", "cuda:0", "cpu")]
+        assert devices == [gpu, gpu, "cuda:0", "cpu"]
