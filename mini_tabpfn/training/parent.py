@@ -10,6 +10,7 @@ from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.run_folders.folder import sha256
 from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
+from mini_tabpfn.training.origin import require_built_in_model
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Parent:
     def load(cls, run: str) -> Self:
         """Load a run folder's best checkpoint, a checkpoint file, or the bundled model."""
         file = find_checkpoint(None if run == "bundled" else run)
-        return cls(run, file, load_checkpoint(file))
+        checkpoint = load_checkpoint(file)
+        require_built_in_model(checkpoint, run)
+        return cls(run, file, checkpoint)
 
     def describe(self) -> dict[str, Any]:
         """Return what identifies these weights. It holds no path, since checkpoints travel."""

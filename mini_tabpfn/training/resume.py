@@ -13,6 +13,7 @@ from mini_tabpfn.run_folders.folder import Run, RunFolder, sha256
 from mini_tabpfn.tables.writing import copy_file
 from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
 from mini_tabpfn.training.config import Recipe, TrainConfig
+from mini_tabpfn.training.origin import require_built_in
 from mini_tabpfn.training.trainer import Trainer
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
@@ -33,6 +34,7 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
     """
     file = find_checkpoint(run, "last.pt")
     checkpoint = load_checkpoint(file)
+    require_built_in(checkpoint, run)
     if checkpoint.optimizer is None or checkpoint.progress is None:
         raise UserError(f"{file} has no optimiser state to resume from; give a training run")
     check_prior_version(checkpoint.prior_version, file)

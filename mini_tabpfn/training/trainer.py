@@ -27,6 +27,7 @@ from mini_tabpfn.training.checkpoint import Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
+from mini_tabpfn.training.origin import kind_of, model_settings
 from mini_tabpfn.training.signals import DeferredSignals
 from mini_tabpfn.training.tasks import BUDGET_GROUP, Shard, TrainingTasks, in_shards
 
@@ -74,7 +75,7 @@ class Trainer:
     Parameters
     ----------
     recipe : Recipe
-        `recipe.train` steers the run. Checkpoints also record `recipe.model` and `recipe.seed`.
+        `recipe.train` steers the run. Checkpoints also record `recipe.seed`.
     machine : Machine
         The device, threads and workers to use.
     resume : Checkpoint, optional
@@ -119,7 +120,13 @@ class Trainer:
         default_workers = 0 if on_cpu else min(max(cores - 1, 1), MAX_WORKERS)
         self.workers = default_workers if machine.workers is None else machine.workers
 
+        self.model_kind, self.task_source = kind_of(model), kind_of(source)
         if resume:
+            if (resume.model_kind, resume.task_source) != (self.model_kind, self.task_source):
+                raise UserError(
+                    f"the checkpoint is of a {resume.model_kind} model on {resume.task_source} "
+                    "tasks; resume with the same, or load its weights and start a new run"
+                )
             model.load_state_dict(resume.weights)
         self.network = model.train().to(self.device)
         self.objective = gradients.Objective(self.network, self.device, self.config.precision)
@@ -305,7 +312,7 @@ class Trainer:
             weights={key: value.cpu() for key, value in self.network.state_dict().items()},
             step=self.progress.step,
             config={
-                "model": asdict(self.recipe.model),
+                "model": model_settings(self.network),
                 "prior": source["settings"],
                 "seed": asdict(self.recipe.seed),
                 "train": asdict(self.config_as_run()),
@@ -317,4 +324,6 @@ class Trainer:
             device=str(self.device),
             optimizer=self.optimizer.state_dict(),
             progress=asdict(self.progress),
+            model_kind=self.model_kind,
+            task_source=self.task_source,
         ).save(self.folder / name)
