@@ -70,8 +70,12 @@ class Job:
         folder.record(sweep_id=self.sweep_id, sweep_job=self.sweep_job)
         with collecting_notes() as notes:
             module.run(self.config, folder)
+        # The reports are imported late like the command, since plotting is slow to load.
+        if warnings := folder.manifest.get("run_warnings"):
+            from mini_tabpfn.reporting.train import add_run_warnings
+
+            add_run_warnings(folder.path, warnings)
         if notes:
-            # Imported late like the command, since plotting is slow to load.
             from mini_tabpfn.reporting.markdown import add_file_notes
 
             folder.record(file_notes=notes)

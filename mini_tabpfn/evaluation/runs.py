@@ -1,5 +1,7 @@
 """Load the training runs to evaluate, and label each by the settings in which they differ."""
 
+import hashlib
+import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +18,10 @@ from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
 from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
+from mini_tabpfn.training.origin import require_built_in
+from mini_tabpfn.training.outcome import training_warnings
+
+VARIANTS = "Variants have equal settings and seeds but other weights, and are scored apart."
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +93,41 @@ def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
     Returns
     -------
     list of EvaluatedRun
-        A run that was repeated with the same seeds is listed once: it is the same model, and must
-        not count as another seed.
+        A run that was repeated to the same weights is listed once: it is the same model, and must
+        not count as another seed. What the user should know about the runs goes into the
+        manifest's `run_warnings`.
     """
     loaded = {run: load_checkpoint(file) for run, file in files.items()}
-    distinct = {str((c.config, c.prior_version, c.step)): (run, c) for run, c in loaded.items()}
+    for run, checkpoint in loaded.items():
+        require_built_in(checkpoint, run)
+    distinct = {(_settings_and_seeds(c), _digest(c)): (run, c) for run, c in loaded.items()}
     for number, file in enumerate(files.values(), 1):
         folder.copy_checkpoint(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
     if len(files) == 1:
         ((run, checkpoint),) = loaded.items()
         folder.record(parent_run=run, prior_version=checkpoint.prior_version)
-    return _labelled(dict(distinct.values()))
+    runs = _labelled(dict(distinct.values()))
+    folder.record(run_warnings=[warning for run in runs for warning in _warnings(run)])
+    return runs
+
+
+def _warnings(run: EvaluatedRun) -> list[str]:
+    warnings = training_warnings(Run.read(Path(run.run)))
+    if run.checkpoint.step == 0 and not warnings:
+        warnings.append("The checkpoint is from step 0, before any training.")
+    if variant := run.settings.get("variant"):
+        warnings.append(f"This is variant={variant}. {VARIANTS}")
+    return [f"{Path(run.run).name}: {warning}" for warning in warnings]
+
+
+def _digest(checkpoint: Checkpoint) -> str:
+    """A hash of the weights alone. The file's own also covers its clock."""
+    weights = (weight.numpy().tobytes() for weight in checkpoint.weights.values())
+    return hashlib.sha256(b"".join(weights)).hexdigest()
+
+
+def _settings_and_seeds(checkpoint: Checkpoint) -> str:
+    return json.dumps([_recipe(checkpoint), checkpoint.config["seed"]], sort_keys=True)
 
 
 def _recipe(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -111,7 +141,12 @@ def _recipe(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
-    recipes = [_recipe(checkpoint) for checkpoint in checkpoints.values()]
+    # Other code, another device or a changed resume gives other weights. That is not another seed.
+    keys = [_settings_and_seeds(checkpoint) for checkpoint in checkpoints.values()]
+    recipes = [
+        _recipe(checkpoint) | {"variant": keys[: i + 1].count(keys[i])}
+        for i, checkpoint in enumerate(checkpoints.values())
+    ]
     settings = differing_settings(recipes)
     priors = differing_settings([{"prior": recipe["prior"]} for recipe in recipes])
     models = differing_settings([{"model": recipe["model"]} for recipe in recipes])
@@ -146,6 +181,7 @@ def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd
                 note = earlier_prior_note(version)
             except UserError as error:
                 status, note = "damaged", str(error).partition(";")[0]
+        note = " ".join(training_warnings(run) + ([note] if note else [])) or None
         typed = [word for word in run.manifest.get("overrides", []) if "runs_dir=" not in word]
         row = {"run": run.path.name, "command": run.command, "status": status}
         seconds = run.manifest.get("wall_clock_seconds")
@@ -156,6 +192,7 @@ def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd
 def _read_history(run: Run) -> pd.DataFrame:
     """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
     checkpoint = load_checkpoint(run.path)
+    require_built_in(checkpoint, run.path.name)
     _ = checkpoint.network(), checkpoint.prior
     try:
         history = pd.read_csv(run.path / "metrics.csv", index_col="step", dtype=float)

@@ -1,13 +1,15 @@
-"""The report of `mtp train`, made from the run's manifest and metrics alone."""
+"""The report of `mtp train`, from its manifest and metrics alone, and warnings about such runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
+from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report, escape
 from mini_tabpfn.reporting.plots import COLOURS, GREY
+from mini_tabpfn.reporting.text import say
 from mini_tabpfn.run_folders.folder import Run
-from mini_tabpfn.training.outcome import describe_tasks
+from mini_tabpfn.training.outcome import describe_tasks, training_warnings
 
 LINE_COLOURS = {"held-out": COLOURS[0], "OOD": COLOURS[1], "train": GREY, "real tables": COLOURS[2]}
 # Each panel's title, and the column of metrics.csv behind each of its lines.
@@ -32,10 +34,13 @@ NOTES = [
 
 def write_training_report(folder: Path) -> None:
     """Write report.md, with the run's curves and a table of its validations."""
-    manifest = Run.read(folder).manifest
+    run = Run.read(folder)
+    manifest = run.manifest
     history = pd.read_csv(folder / "metrics.csv").dropna(axis="columns", how="all")
     model, prior = manifest["config"]["model"], manifest["config"]["prior"]
     report = Report(folder, f"Training {model['name']} on {prior['name']}")
+    for warning in training_warnings(run):
+        report.text(warning)
     report.text(
         f"{manifest['n_weights']:,} weights took {manifest['step']:,} steps in "
         f"{manifest['training_seconds']:.0f} seconds. {manifest['skipped_steps']} steps were "
@@ -65,3 +70,13 @@ def write_training_report(folder: Path) -> None:
     report.bullets(NOTES)
     report.table(history)
     report.save()
+
+
+def add_run_warnings(folder: Path, warnings: Sequence[str]) -> None:
+    """Print the warnings about the runs that a command scored, and open its report with them."""
+    for warning in warnings:
+        say(warning)
+    file = folder / "report.md"
+    title, _, rest = file.read_text("utf-8", "surrogateescape").partition("\n")
+    bullets = "".join(f"- {escape(warning)}\n" for warning in warnings)
+    file.write_text(f"{title}\n\n{bullets}{rest}", "utf-8", "surrogateescape")

@@ -63,7 +63,8 @@ def assert_same_to_rounding(folder, other):
 
 
 def test_two_ranks_resume_one_ranks_run_and_match_it(mtp):
-    skipping = ("train.batch_size=4", "train.shard_work=3e5")  # at times rank 1 has no task
+    # At times rank 1 has no task.
+    skipping = ("train.batch_size=4", "train.shard_size=2", "train.shard_work=3e5")
     one_rank = mtp("train", *QUICK, *skipping, "train.steps=6").folder
     start = mtp("train", *QUICK, *skipping, "train.steps=1").folder
     job = torchrun(mtp, f"resume={start}", "train.steps=6", "device=cpu")

@@ -14,9 +14,9 @@ from mini_tabpfn.models.build import build_network
 from mini_tabpfn.reporting.progress import train_with_progress
 from mini_tabpfn.reporting.text import say
 from mini_tabpfn.reporting.train import write_training_report
-from mini_tabpfn.run_folders.folder import RunFolder
+from mini_tabpfn.run_folders.folder import Run, RunFolder
 from mini_tabpfn.training.checkpoint import Checkpoint
-from mini_tabpfn.training.outcome import describe_tasks
+from mini_tabpfn.training.outcome import describe_tasks, training_warnings
 from mini_tabpfn.training.parent import Parent
 from mini_tabpfn.training.resume import inherit, resumed
 from mini_tabpfn.training.trainer import Monitor, Trainer
@@ -55,10 +55,17 @@ def run(config: Config, folder: RunFolder) -> None:
         if (saves / "last.pt").exists():
             raise KeyboardInterrupt(f"interrupted; go on with resume={folder.path}") from None
         raise
+    except FloatingPointError as error:
+        folder.record(error=f"FloatingPointError: {error}")  # now, so that the report can say it
+        raise
     finally:
         folder.record(tasks_skipped=trainer.progress.tasks_skipped)
         if folder.rows:
-            say(describe_tasks(folder.manifest))
+            for line in [
+                describe_tasks(folder.manifest),
+                *training_warnings(Run.read(folder.path)),
+            ]:
+                say(line)
             write_training_report(folder.path)
 
 
