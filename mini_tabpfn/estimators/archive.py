@@ -20,6 +20,9 @@ from mini_tabpfn.tables.writing import replacing
 
 FORMAT_VERSION = 2
 HEADER = "header.json"
+_LINKS = "Interval", "IdentityLink", "LogitLink", "MultinomialLogit"
+_LOSSES = "HalfSquaredError", "HalfBinomialLoss", "HalfMultinomialLoss"
+_LOSS_PREFIXES = "sklearn._loss.loss.", "sklearn._loss._loss.Cy", "_loss.Cy"
 # What a file may hold besides the arrays, containers and estimators that skops trusts by itself.
 TRUSTED = [
     "sklearn.tree._tree.Tree",
@@ -27,6 +30,10 @@ TRUSTED = [
     # Boosting keeps a partial of check_array. What a partial wraps must be on this list too.
     "functools.partial",
     "sklearn.utils.validation.check_array",
+    # Boosting's bins and losses, which only later versions of skops trust. They compute numbers.
+    "sklearn.ensemble._hist_gradient_boosting.binning._BinMapper",
+    *(f"sklearn._loss.link.{name}" for name in _LINKS),
+    *(f"{prefix}{name}" for name in _LOSSES for prefix in _LOSS_PREFIXES),
 ]
 
 State = dict[str, Any]

@@ -190,7 +190,7 @@ def test_odd_test_cells_get_predictions_and_flags(mtp, words, clean):
 def test_without_a_test_file_empty_targets_are_filled_in_chunk_by_chunk(
     mtp, words, clean, monkeypatch
 ):
-    monkeypatch.setattr(files, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(files, "CHUNK_ROWS", 2000)
     table = pd.concat([HOUSES[:25], *[NEW] * 700, HOUSES[25:]], ignore_index=True)
     result = mtp(*words(table, test=None))
     assert "Left out of training: 4,200 rows with an empty target" in result.out

@@ -109,7 +109,7 @@ def test_another_seed_gives_other_bits(mtp, unbroken):
 
 
 def test_a_terminal_shows_loss_validation_and_time_left(mtp, monkeypatch):
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")  # makes rich take any stream for a terminal
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr("rich._console", None)  # the shared console has already seen no terminal
     last_bar = mtp("train", *QUICK, "train.steps=2").out.rpartition("step 2  loss")[2]
