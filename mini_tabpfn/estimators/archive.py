@@ -30,6 +30,7 @@ TRUSTED = [
     # Boosting keeps a partial of check_array. What a partial wraps must be on this list too.
     "functools.partial",
     "sklearn.utils.validation.check_array",
+    "sklearn.compose._column_transformer._RemainderColsList",  # a list, in scikit-learn 1.6
     # Boosting's bins and losses, which only later versions of skops trust. They compute numbers.
     "sklearn.ensemble._hist_gradient_boosting.binning._BinMapper",
     *(f"sklearn._loss.link.{name}" for name in _LINKS),
