@@ -232,7 +232,8 @@ def others(data: Path, rows: int) -> ResultRows:
 
 def whole(data: Path, rows: int) -> ResultRows:
     """Whole tables with a given split: the seconds to fit and predict them all."""
-    real, makers = load_tables(data), {"mini_tabpfn": ours, "catboost": CatBoost}
+    real = load_tables(data)
+    makers: dict[str, Maker] = {"mini_tabpfn": ours, "catboost": CatBoost}
     return relative_times(
         {
             name: sum(table.score(make, 1, rows)["seconds"] for table in real)

@@ -1,4 +1,4 @@
-"""From a model's settings to a new network. No other file outside `ridge/` names its class."""
+"""From a model's settings to a new network."""
 
 import torch
 

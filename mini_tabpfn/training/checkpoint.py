@@ -73,6 +73,11 @@ class Checkpoint:
 
     def untrained_network(self) -> InContextModel:
         """Return the network as it was at step 0, on the CPU and in evaluation mode."""
+        if self.model_kind.startswith("user-defined "):
+            raise UserError(
+                f"this checkpoint holds a {self.model_kind} model, which cannot be built from it; "
+                "load its `weights` into your class with load_state_dict"
+            )
         if self.model_kind != "ridge":
             raise UserError(f"this version has no {self.model_kind} model; upgrade mini-tabpfn")
         return build_network(self.model, self.seeds.of("model")).eval()
