@@ -1,10 +1,8 @@
 """The estimators that predict with a pretrained network. A `Learner` does their work."""
 
-import copy
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,30 +36,24 @@ from mini_tabpfn.estimators.inputs import (
     resolve_seed,
 )
 from mini_tabpfn.estimators.learner import Choices, Learner
+from mini_tabpfn.estimators.pretrained import (
+    network_from_data,
+    network_to_data,
+    predicting,
+    ready_network,
+)
 from mini_tabpfn.estimators.repeats import merge_repeats
 from mini_tabpfn.estimators.scoring import log_loss
 from mini_tabpfn.estimators.views import automatic_members
-from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import dense
-from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
 from mini_tabpfn.training.device import choose_device
 
-DOUBLE_ROWS = 256  # float64 costs little on so few rows, and removes rounding between batches
 MAX_MEMBERS = 1000  # the average has long stopped changing by then
 INFLUENTIAL_ROWS = 5
 MAX_WEIGHT = 1e30  # and the widest ratio of two weights, so that no sum of them overflows
 MAX_CHUNK_CELLS = 2**23  # of the new rows that are encoded at a time
-
-
-@contextmanager
-def _predicting() -> Iterator[None]:
-    """Use as many cores as torch would, through threads of our own, and track no gradient."""
-    with thread_pool(), torch.inference_mode():
-        yield
 
 
 @dataclass(eq=False, repr=False)
@@ -128,8 +120,8 @@ class _MiniTabPFN(TableEstimator):
         self.n_estimators_ = (
             automatic_members(*rows.x_NP.shape) if members == "auto" else int(members)
         )
-        network = _ready(self.checkpoint, choose_device(self.device), len(order))
-        with _predicting():
+        network = ready_network(self.checkpoint, choose_device(self.device), len(order))
+        with predicting():
             self._choices = preparation.choose(network, rows, self.seed_)
             self._read_context(network, rows)
             copies = preparation.measure_copies(self._learner, table, distinct)
@@ -177,7 +169,7 @@ class _MiniTabPFN(TableEstimator):
             The embeddings of the ensemble's first member.
         """
         return self._map_chunks(
-            _predicting()(lambda x: self.ensemble_.embeddings(x[:, self.schema_.used])), X
+            predicting()(lambda x: self.ensemble_.embeddings(x[:, self.schema_.used])), X
         )
 
     def explain(self, X: Any) -> PredictionExplanation:
@@ -235,7 +227,7 @@ class _MiniTabPFN(TableEstimator):
             raise UserError(f"n_rows is {n_rows!r}; give a whole number from 1 up")
         return self._influential_rows(self._encode(X), n_rows)
 
-    @_predicting()
+    @predicting()
     def _influential_rows(self, x: Floats, n_rows: int) -> pd.DataFrame:
         positions = np.arange(len(self.y_train_)) if self._kept is None else self._kept
         if self._context is not None:
@@ -267,15 +259,15 @@ class _MiniTabPFN(TableEstimator):
     def __getstate__(self) -> State:
         """Store the network and the training rows. All that the ensemble derived is left out."""
         state = self.get_params(deep=False) | super().__getstate__()
-        state["checkpoint"] = _network_to_data(self.checkpoint)
+        state["checkpoint"] = network_to_data(self.checkpoint)
         if state.pop("_learner", None):
-            state["network"] = _network_to_data(self.ensemble_.network)
+            state["network"] = network_to_data(self.ensemble_.network)
             del state["_chunk_rows"]
         return state
 
     def __setstate__(self, state: State) -> None:
-        network = _network_from_data(state.pop("network", None))
-        super().__setstate__(state | {"checkpoint": _network_from_data(state["checkpoint"])})
+        network = network_from_data(state.pop("network", None))
+        super().__setstate__(state | {"checkpoint": network_from_data(state["checkpoint"])})
         if network is not None:
             device = "cpu"  # for a model that was fitted on a GPU which this machine lacks
             with suppress(UserError):
@@ -285,8 +277,10 @@ class _MiniTabPFN(TableEstimator):
                 rows = rows.take(self._context[0])._replace(weight_N=self._context[1])
             if self.n_estimators_ == "auto":
                 self.n_estimators_ = automatic_members(*rows.x_NP.shape)
-            with _predicting():
-                self._read_context(_ready(network, torch.device(device), len(rows.y_N)), rows)
+            with predicting():
+                self._read_context(
+                    ready_network(network, torch.device(device), len(rows.y_N)), rows
+                )
 
 
 @dataclass(eq=False, repr=False)
@@ -345,7 +339,7 @@ class MiniTabPFNClassifier(_MiniTabPFN, TableClassifier):
                 f"class_weight is {wanted!r}; give balanced, or a weight for each label"
             )
 
-    @_predicting()
+    @predicting()
     def _predict_encoded(self, x: Floats) -> Floats:
         # By Bayes' rule, weighting a class's rows multiplies its probability.
         weighted = self._learner.probabilities(x[:, self.schema_.used]) * self._class_weights
@@ -383,11 +377,11 @@ class MiniTabPFNRegressor(_MiniTabPFN, TableRegressor):
     def _distribution(self, x: Floats) -> TargetDistribution:
         return self._learner.distribution(x[:, self.schema_.used])
 
-    @_predicting()
+    @predicting()
     def _predict_encoded(self, x: Floats) -> Floats:
         return self._distribution(x).mean[0].numpy()
 
-    @_predicting()
+    @predicting()
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Predict quantiles of the target.
 
@@ -408,7 +402,7 @@ class MiniTabPFNRegressor(_MiniTabPFN, TableRegressor):
             raise UserError(f"quantiles are {quantiles!r}; give a list of numbers between 0 and 1")
         return self._map_chunks(lambda x: self._distribution(x).quantiles(levels)[0].numpy(), X)
 
-    @_predicting()
+    @predicting()
     def predict_distribution(self, X: Any) -> TargetDistribution:
         """Predict the target's distribution for each row.
 
@@ -430,39 +424,3 @@ def _loss(estimator: _MiniTabPFN, x: Floats, y: np.ndarray) -> float:
     if is_classifier(estimator):
         return log_loss(y, estimator._predict_encoded(x), estimator.classes_)
     return root_mean_squared_error(y, estimator._predict_encoded(x))
-
-
-def _ready(checkpoint: Any, device: torch.device, n_rows: int) -> InContextModel:
-    """Return the network on this device, in the precision for this many rows, and not training."""
-    network, double = checkpoint, n_rows <= DOUBLE_ROWS
-    if not isinstance(network, InContextModel):
-        file = find_checkpoint(network).resolve()
-        network = _cached_network(file, (file.stat().st_mtime_ns, file.stat().st_size), double)
-    dtype, weight = torch.float64 if double else torch.float32, next(network.parameters())
-    if (weight.device, weight.dtype, network.training) == (device, dtype, False):
-        return network
-    return copy.deepcopy(network).to(device, dtype).eval()
-
-
-@lru_cache(maxsize=4)
-def _cached_network(file: Path, stamp: tuple[int, int], double: bool) -> InContextModel:
-    """Load a network once, as that takes longer than a small fit. `stamp` notices a new file."""
-    network = load_network(file)
-    return network.double() if double else network
-
-
-def _network_to_data(network: Any) -> Any:
-    """Return a built-in network's settings and weights. Anything else comes back as it is."""
-    config = getattr(network, "config", None)
-    if not isinstance(config, ModelConfig) or type(build_network(config, 0)) is not type(network):
-        return network
-    weights = {name: weight.cpu().numpy() for name, weight in network.state_dict().items()}
-    return {"config": asdict(config), "weights": weights}
-
-
-def _network_from_data(data: Any) -> Any:
-    if not isinstance(data, dict):
-        return data
-    network = build_network(ModelConfig(**data["config"]), 0).double()  # which holds float32 too
-    network.load_state_dict({name: torch.tensor(array) for name, array in data["weights"].items()})
-    return network.eval()
