@@ -1,5 +1,5 @@
 # @package _global_
-# The last stage of the checkpoint that ships with the package. docs/benchmarks.md has all stages.
+# The second stage of the checkpoint that ships with the package; docs/benchmarks.md has all three.
 init: bundled
 model:
   max_repeats: 4
@@ -10,7 +10,7 @@ prior:
 seed:
   run: 1  # other tasks than the first stage's
 train:
-  steps: 8000
+  steps: 6355
   learning_rate: 1.2e-3
   validate_every: 1000
   validation_tasks: 192

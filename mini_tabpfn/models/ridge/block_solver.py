@@ -135,8 +135,12 @@ def solve_context(
         return solve_alone(context, y_BCK, noise_BC1)
 
     metric_B1D = context.ard_weights_BRD[:, :TERMS].sum(1, keepdim=True)
-    detail = min(2, max(SMALL_ROWS / n_context, 1 if with_variance else DRAFT_DETAIL))
-    partition = Partition.fit(context.cells, metric_B1D, min(1, detail))
+    block_detail, levels = 1.0 if with_variance else DRAFT_DETAIL, context.cells.levels
+    if levels is not None and levels.n_ids > LINEAR_FEATURES:
+        block_detail *= 2  # most of those levels are not global, so they link only within a block
+    block_detail = max(block_detail, min(1, SMALL_ROWS / n_context))
+    detail = max(block_detail, min(2, SMALL_ROWS / n_context))
+    partition = Partition.fit(context.cells, metric_B1D, block_detail)
     blocks = partition.blocks
     features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks, detail)
     solved, loo_pred_BCK = _solve_jointly(context, y_BCK, noise_BC1, features, blocks)
