@@ -88,6 +88,7 @@ class PriorConfig:
 
     wide_share: float = 0.0  # share of tasks that trade context rows for `wide_features` columns
     wide_features: list[int] = field(default_factory=lambda: [100, 400])
+    group_size: int = 4  # consecutive tasks that share a size and a kind of target
 
     def __post_init__(self) -> None:
         for key, limits in LIMITS.items():
@@ -97,6 +98,8 @@ class PriorConfig:
             remedy = "lower prior.features or prior.context_rows"
             raise UserError(f"a task may hold {MAX_CELLS:,} cells: {remedy}.")
         check_range("prior.wide_features", self.wide_features, *LIMITS["features"])
+        if self.group_size < 1:
+            raise UserError(f"prior.group_size={self.group_size} is out of range: give 1 or more.")
         widest = self.wide_features[1]
         wide_cells = (self.max_wide_context(widest) + self.query_rows[1]) * widest
         if self.wide_share and wide_cells > MAX_CELLS:

@@ -1,9 +1,9 @@
 """The prior: a pure function from (config, seeds, split, task id) to a task and its rows.
 
-Eight consecutive ids share their numbers of rows and columns, and each four of them share a kind of
-target, so that batches need no padding. Those shared settings are not drawn independently. They
-follow low-discrepancy sequences, u_k = (start + k sqrt(prime)) mod 1 for the k-th block of ids, so
-a few dozen tasks already cover the ranges and match the weights of the targets.
+Each `group_size` consecutive ids share a kind of target, and each two such groups their numbers of
+rows and columns, so a group is one forward pass with no padding. Those shared settings are not
+drawn independently. They follow low-discrepancy sequences, u_k = (start + k sqrt(prime)) mod 1 for
+the k-th block of ids, so a few dozen tasks already cover the ranges and match the targets' weights.
 """
 
 from collections.abc import Iterable
@@ -23,7 +23,6 @@ from mini_tabpfn.data.seeds import Seeds, derive
 from mini_tabpfn.data.source import batches
 from mini_tabpfn.errors import UserError
 
-TASKS_PER_SHAPE, TASKS_PER_TARGET = 8, 4
 SMALL_END = 0.6  # a small task keeps to this lower part of a range, on its logarithmic scale
 # Few tasks need even a second attempt, so a prior that reaches these limits is at fault.
 MAX_ATTEMPTS, MAX_ROW_ATTEMPTS = 200, 20
@@ -70,8 +69,8 @@ class Prior:
         """Return the size of a task and its kind of target, without drawing it."""
         if split not in self._starts:
             raise UserError(f"split={split} is unknown: choose from {', '.join(self._starts)}.")
-        blocks = [task_id // TASKS_PER_SHAPE] * 3 + [task_id // TASKS_PER_TARGET] * 2
-        blocks.append(task_id // TASKS_PER_SHAPE)
+        group = task_id // self.config.group_size
+        blocks = [group // 2] * 3 + [group] * 2 + [group // 2]
         features, rows, size, target, classes, wide = (
             ((start + block * step) % 2**63 >> 10) / 2**53
             for start, block, step in zip(self._starts[split], blocks, STEPS, strict=True)

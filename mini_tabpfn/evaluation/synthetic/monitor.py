@@ -9,7 +9,7 @@ from itertools import cycle
 import numpy as np
 
 from mini_tabpfn.data.scm.config import PriorConfig
-from mini_tabpfn.data.scm.sampler import TASKS_PER_TARGET, Prior
+from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.data.source import batches
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
@@ -34,8 +34,8 @@ class SyntheticMonitor:
         ]
         self.own = batches(Prior(prior, seeds), "validation", range(n_tasks))
         self.ood = []
-        for start, source in zip(range(0, n_tasks, TASKS_PER_TARGET), cycle(shifted)):
-            self.ood += batches(source, "ood", range(start, min(start + TASKS_PER_TARGET, n_tasks)))
+        for start, source in zip(range(0, n_tasks, prior.group_size), cycle(shifted)):
+            self.ood += batches(source, "ood", range(start, min(start + prior.group_size, n_tasks)))
 
     def __call__(self, network: InContextModel) -> dict[str, float]:
         """Return the columns to add to this validation's row of metrics.csv."""
