@@ -2,3 +2,4 @@
 name: ridge
 width: 64
 layers: [column, ridge, ridge, ridge, attention, attention]
+derive_columns: true

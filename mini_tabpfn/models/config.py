@@ -27,6 +27,8 @@ class ModelConfig:
 
     max_repeats: int = 1
     """The most times that the last ridge layer but one runs. Larger tables take more of them."""
+    derive_columns: bool = False
+    """Whether differences, ratios and products that explain a ridge layer's errors are added."""
 
     # False is for ablations.
     read_rows: bool = True

@@ -16,6 +16,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from mini_tabpfn.data.episode import Context
 from mini_tabpfn.data.seeds import derive
@@ -23,9 +24,11 @@ from mini_tabpfn.models.config import LAYER_KINDS, ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.precision import exact_float32
 from mini_tabpfn.models.predictions import Prediction, concatenate
+from mini_tabpfn.models.ridge import derived_columns
 from mini_tabpfn.models.ridge.blocks import full_precision
 from mini_tabpfn.models.ridge.cells import CellEncoder
-from mini_tabpfn.models.ridge.columns import ColumnEmbedding
+from mini_tabpfn.models.ridge.columns import ColumnEmbedding, ColumnState
+from mini_tabpfn.models.ridge.derived_columns import DerivedColumns
 from mini_tabpfn.models.ridge.head import Head
 from mini_tabpfn.models.ridge.layer import Layer
 from mini_tabpfn.models.ridge.partition import EXACT_ROWS
@@ -36,16 +39,26 @@ from mini_tabpfn.models.ridge.targets import Targets
 # A table of this size takes a second pass, and each doubling one more. On fewer rows the passes fit
 # the kernel to noise.
 REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN = 1400, 40
+MAX_ERROR_RATIO = 0.985  # derived columns stay if they lower the draft's error at least this far
 PROGRESS_ROWS = 5000  # from here on, reading a context takes seconds
 
 
 class NetworkCache(NamedTuple):
     """All that the network keeps of the labelled rows."""
 
+    derived: DerivedColumns | None
     cell_encoder: CellEncoder
     targets: Targets
     layer_caches: list[tuple[int, Any]]  # each layer's index and cache, in the order that they ran
-    rmse_B1K: Tensor  # of the context rows' final estimates, each of which left its own label out
+    rmse_B1K: Tensor  # of the context rows' estimates, each of which left its own label out
+
+
+class ContextState(NamedTuple):
+    """The labelled rows on their way through the layers."""
+
+    cache: NetworkCache
+    columns: ColumnState
+    rows: RowState
 
 
 class RidgeNetwork(InContextModel):
@@ -62,29 +75,55 @@ class RidgeNetwork(InContextModel):
         self.head = Head(config.width)
 
     def encode(self, context: Context) -> list[NetworkCache]:
-        """Return one cache for the batch, or one for each episode if they are solved in blocks."""
-        large = context.y_BC.shape[1] > EXACT_ROWS
-        return [self._encode(part) for part in (context.episodes() if large else [context])]
+        """Return one cache for the batch, or one for each episode if each needs its own layout."""
+        n_context = context.y_BC.shape[1]
+        may_search = self.config.derive_columns and "ridge" in self.config.layers
+        # The search has no weights, and what it adds are ordinary columns, so training skips it.
+        searches = may_search and not self.training and n_context >= derived_columns.MIN_ROWS
+        parts = context.episodes() if searches or n_context > EXACT_ROWS else [context]
+        return [self._encode(part, searches) for part in parts]
 
     @exact_float32()
-    def _encode(self, context: Context) -> NetworkCache:
+    def _encode(self, context: Context, searches: bool) -> NetworkCache:
         """Run the context rows through every layer, and keep what the layers learned."""
-        x_BCP, nominal_BP = context.x_BCP, context.nominal_BP
+        schedule = self._schedule(*context.x_BCP.shape[1:])
+        if not searches:
+            return self._run(self._start(context), schedule).cache
+        # The layers up to the first ridge layer make a draft, whose errors suggest new columns.
+        n_draft = self.config.layers.index("ridge") + 1
+        sample = context.sample(derived_columns.MAX_ROWS)
+        draft = self._run(self._start(sample), schedule[:n_draft])
+        if derived := _search(sample, draft):
+            second = self._run(self._start(sample, derived), schedule[:n_draft])
+            if second.cache.rmse_B1K.norm() < MAX_ERROR_RATIO * draft.cache.rmse_B1K.norm():
+                draft = second
+        if sample is context:
+            return self._run(draft, schedule[n_draft:]).cache
+        return self._run(self._start(context, draft.cache.derived), schedule).cache
+
+    def _start(self, context: Context, derived: DerivedColumns | None = None) -> ContextState:
+        """Encode the cells and the targets, and make the first tokens."""
+        x_BCP = derived.append_to(context.x_BCP) if derived else context.x_BCP
+        nominal_BP = pad(context.nominal_BP, (0, x_BCP.shape[2] - context.x_BCP.shape[2]))
         dtype = next(self.parameters()).dtype
         cell_encoder, cells = CellEncoder.fit(x_BCP, nominal_BP, dtype)
         targets = Targets.fit(context, dtype)
         with full_precision(x_BCP):  # it sets the ARD weights, which the ridge solves use
             columns = self.column_embedding(cells, nominal_BP, targets)
-        rows = RowState.initial(cells, targets, self.config.width)
-        caches = []
-        for index in _with_progress(self._schedule(*x_BCP.shape[1:]), x_BCP.shape[1]):
+        cache = NetworkCache(derived, cell_encoder, targets, [], targets.rms(targets.y_BCK))
+        return ContextState(cache, columns, RowState.initial(cells, targets, self.config.width))
+
+    def _run(self, state: ContextState, indices: list[int]) -> ContextState:
+        """Take the context rows through these layers."""
+        cache, columns, rows = state
+        targets, caches = cache.targets, list(cache.layer_caches)
+        for index in _with_progress(indices, rows.cells.n_rows):
             layer = self.layers[index]
-            with full_precision(x_BCP) if layer.needs_full_precision else nullcontext():
-                cache, columns, rows = layer.encode(columns, rows, targets)
-            caches.append((index, cache))
-        return NetworkCache(
-            cell_encoder, targets, caches, targets.rms(targets.y_BCK - rows.estimate_BNK)
-        )
+            with full_precision(targets.y_BCK) if layer.needs_full_precision else nullcontext():
+                layer_cache, columns, rows = layer.encode(columns, rows, targets)
+            caches.append((index, layer_cache))
+        rmse_B1K = targets.rms(targets.y_BCK - rows.estimate_BNK)
+        return ContextState(cache._replace(layer_caches=caches, rmse_B1K=rmse_B1K), columns, rows)
 
     def decode(self, cache: list[NetworkCache], x_BQP: Tensor) -> Prediction:
         """Run query rows through every layer, and return a distribution for each."""
@@ -129,12 +168,26 @@ class RidgeNetwork(InContextModel):
 
     @exact_float32()
     def _query_rows(self, cache: NetworkCache, x_BQP: Tensor) -> RowState:
+        if cache.derived:
+            x_BQP = cache.derived.append_to(x_BQP)
         rows = RowState.initial(cache.cell_encoder(x_BQP), cache.targets, self.config.width)
         for index, layer_cache in cache.layer_caches:
             layer = self.layers[index]
             with full_precision(x_BQP) if layer.needs_full_precision else nullcontext():
                 rows = layer.decode(layer_cache, rows, cache.targets)
         return rows
+
+
+def _search(context: Context, draft: ContextState) -> DerivedColumns | None:
+    """Look for columns that explain the draft's errors on one episode."""
+    cache, columns, rows = draft
+    importance_BPFR = columns.log_ard_weights_BPFR.exp() * columns.variance_BPF[..., None]
+    residual_BCK = (cache.targets.y_BCK - rows.estimate_BNK) * cache.targets.weight_BC1
+    scores_CP, importance_P = rows.cells.unmixed_BNPF[0, :, :, 1], importance_BPFR[0].sum((1, 2))
+    with full_precision(residual_BCK):
+        return derived_columns.search(
+            context.x_BCP[0], context.nominal_BP[0], scores_CP, importance_P, residual_BCK[0]
+        )
 
 
 def _with_progress(layers: list[int], n_context: int) -> Iterable[int]:
