@@ -7,6 +7,7 @@ Shape letters: B episodes, Q query rows, K classes, M components, L quantile lev
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -107,9 +108,20 @@ def _mean_absolute(mean: Tensor, scale: Tensor) -> Tensor:
 
 
 Prediction = ClassPrediction | Mixture
+Answer = TypeVar("Answer", bound=Tensor | Prediction)  # with the query rows along axis 1
 
 
 def concatenate(parts: Sequence[Prediction]) -> Prediction:
     """Join the predictions for several batches of episodes into one."""
     fields = zip(*(vars(part).values() for part in parts), strict=True)
     return parts[0] if len(parts) == 1 else type(parts[0])(*map(torch.cat, fields))
+
+
+def where(condition_Q: Tensor, first: Answer, second: Answer) -> Answer:
+    """Take each query row from `first` or `second`. Both must have the same context's labels."""
+    if isinstance(first, Tensor) and isinstance(second, Tensor):
+        condition = condition_Q.view(-1, *[1] * (first.ndim - 2))
+        return cast(Answer, torch.where(condition, first, second))
+    fields = zip(vars(first).values(), vars(second).values(), strict=True)
+    chosen = (where(condition_Q, a, b) if a.ndim > 2 else a for a, b in fields)
+    return cast(Answer, type(first)(*chosen))

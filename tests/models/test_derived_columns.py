@@ -53,6 +53,18 @@ def test_they_lower_the_error_where_single_columns_hide_the_signal(table):
     assert with_them < 0.75 * without
 
 
+@pytest.mark.parametrize(
+    ("table", "cell"), [(equality, np.nan), (quiet_direction, np.nan), (quiet_direction, 5.0)]
+)
+def test_a_row_that_they_would_mislead_is_answered_without_them(table, cell):
+    x, y = table(np.random.default_rng(0))
+    clean = predictions(x, y, True)
+    x[N_TRAIN::2, 0] = cell
+    with_them, without = predictions(x, y, True), predictions(x, y, False)
+    np.testing.assert_allclose(with_them[::2], without[::2], atol=1e-3)
+    np.testing.assert_allclose(with_them[1::2], clean[1::2], atol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_target_of_pure_noise_is_answered_as_without_them(seed):
     rng = np.random.default_rng(seed)

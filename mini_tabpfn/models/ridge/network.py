@@ -5,9 +5,10 @@ runs query rows through the same layers against those caches. Query rows therefo
 the context or each other, and no method has a place for their labels.
 """
 
+import functools
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, cast
@@ -23,12 +24,12 @@ from mini_tabpfn.data.seeds import derive
 from mini_tabpfn.models.config import LAYER_KINDS, ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.precision import exact_float32
-from mini_tabpfn.models.predictions import Prediction, concatenate
+from mini_tabpfn.models.predictions import Answer, Prediction, concatenate, where
 from mini_tabpfn.models.ridge import derived_columns
 from mini_tabpfn.models.ridge.blocks import full_precision
 from mini_tabpfn.models.ridge.cells import CellEncoder
 from mini_tabpfn.models.ridge.columns import ColumnEmbedding, ColumnState
-from mini_tabpfn.models.ridge.derived_columns import DerivedColumns
+from mini_tabpfn.models.ridge.derived_columns import DerivedColumns, Formulas
 from mini_tabpfn.models.ridge.head import Head
 from mini_tabpfn.models.ridge.layer import Layer
 from mini_tabpfn.models.ridge.partition import EXACT_ROWS
@@ -51,6 +52,7 @@ class NetworkCache(NamedTuple):
     targets: Targets
     layer_caches: list[tuple[int, Any]]  # each layer's index and cache, in the order that they ran
     rmse_B1K: Tensor  # of the context rows' estimates, each of which left its own label out
+    plain: Callable[[], "NetworkCache"] | None = None  # makes the cache without derived columns
 
 
 class ContextState(NamedTuple):
@@ -93,13 +95,17 @@ class RidgeNetwork(InContextModel):
         n_draft = self.config.layers.index("ridge") + 1
         sample = context.sample(derived_columns.MAX_ROWS)
         draft = self._run(self._start(sample), schedule[:n_draft])
-        if derived := _search(sample, draft):
-            second = self._run(self._start(sample, derived), schedule[:n_draft])
+        derived = None
+        if formulas := _search(sample, draft):
+            candidate = DerivedColumns.fit(formulas, context.x_BCP[0])
+            second = self._run(self._start(sample, candidate), schedule[:n_draft])
             if second.cache.rmse_B1K.norm() < MAX_ERROR_RATIO * draft.cache.rmse_B1K.norm():
-                draft = second
+                draft, derived = second, candidate
         if sample is context:
-            return self._run(draft, schedule[n_draft:]).cache
-        return self._run(self._start(context, draft.cache.derived), schedule).cache
+            cache = self._run(draft, schedule[n_draft:]).cache
+        else:
+            cache = self._run(self._start(context, derived), schedule).cache
+        return cache._replace(plain=functools.cache(lambda: self._encode(context, searches=False)))
 
     def _start(self, context: Context, derived: DerivedColumns | None = None) -> ContextState:
         """Encode the cells and the targets, and make the first tokens."""
@@ -127,26 +133,29 @@ class RidgeNetwork(InContextModel):
 
     def decode(self, cache: list[NetworkCache], x_BQP: Tensor) -> Prediction:
         """Run query rows through every layer, and return a distribution for each."""
-        parts = zip(cache, x_BQP.chunk(len(cache)), strict=True)
-        return concatenate(
-            [self.head(self._query_rows(own, x), own.targets, own.rmse_B1K) for own, x in parts]
-        )
+
+        def predict(own: NetworkCache, x: Tensor) -> Prediction:
+            return self.head(self._query_rows(own, x), own.targets, own.rmse_B1K)
+
+        return concatenate(_answers(predict, cache, x_BQP))
 
     def embed(self, cache: list[NetworkCache], x_BQP: Tensor) -> Tensor:
         """Return the row tokens that the head reads, as [B, Q, K x V]."""
-        parts = zip(cache, x_BQP.chunk(len(cache)), strict=True)
-        return torch.cat([self._query_rows(own, x).tokens_BNKV.flatten(2) for own, x in parts])
+        parts = _answers(lambda own, x: self._query_rows(own, x).tokens_BNKV, cache, x_BQP)
+        return torch.cat(parts).flatten(2)
 
     @exact_float32()
     def context_weights(self, cache: list[NetworkCache], x_BQP: Tensor) -> Tensor:
         """Return the weights that the last ridge layer gives the context rows, as [B, Q, C]."""
-        parts = []
-        for own, x in zip(cache, x_BQP.chunk(len(cache)), strict=True):
+
+        def weights(own: NetworkCache, x: Tensor) -> Tensor:
             for step, (index, layer_cache) in enumerate(own.layer_caches):
                 if isinstance(layer := self.layers[index], RidgeLayer) and layer.last:
                     rows = self._query_rows(own._replace(layer_caches=own.layer_caches[:step]), x)
-                    parts.append(layer.context_weights(layer_cache, rows, own.targets))
-        return torch.cat(parts) if parts else super().context_weights(cache, x_BQP)
+                    return layer.context_weights(layer_cache, rows, own.targets)
+            return InContextModel.context_weights(self, cache, x)
+
+        return torch.cat(_answers(weights, cache, x_BQP))
 
     def _schedule(self, n_context: int, n_columns: int) -> list[int]:
         """Return the indices of the layers to run. The last ridge layer but one may repeat.
@@ -178,7 +187,19 @@ class RidgeNetwork(InContextModel):
         return rows
 
 
-def _search(context: Context, draft: ContextState) -> DerivedColumns | None:
+def _answers(
+    answer: Callable[[NetworkCache, Tensor], Answer], caches: list[NetworkCache], x_BQP: Tensor
+) -> list[Answer]:
+    """Answer each cache's queries, and without its derived columns where those would mislead."""
+    answers = []
+    for cache, x in zip(caches, x_BQP.chunk(len(caches)), strict=True):
+        answers.append(answer(cache, x))
+        if cache.derived and cache.plain and (misled_Q := cache.derived.mislead(x[0])).any():
+            answers[-1] = where(misled_Q, answer(cache.plain(), x), answers[-1])
+    return answers
+
+
+def _search(context: Context, draft: ContextState) -> Formulas | None:
     """Look for columns that explain the draft's errors on one episode."""
     cache, columns, rows = draft
     importance_BPFR = columns.log_ard_weights_BPFR.exp() * columns.variance_BPF[..., None]
