@@ -45,6 +45,7 @@ from mini_tabpfn.estimators.pretrained import (
 from mini_tabpfn.estimators.repeats import merge_repeats
 from mini_tabpfn.estimators.scoring import log_loss
 from mini_tabpfn.estimators.views import automatic_members
+from mini_tabpfn.migrations.estimators import members_in_format_1
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.schema import dense
@@ -275,8 +276,8 @@ class _MiniTabPFN(TableEstimator):
             rows = self._training_rows()
             if self._context is not None:
                 rows = rows.take(self._context[0])._replace(weight_N=self._context[1])
-            if self.n_estimators_ == "auto":
-                self.n_estimators_ = automatic_members(*rows.x_NP.shape)
+            if self.n_estimators_ == "auto":  # only format 1 left it open
+                self.n_estimators_ = members_in_format_1(*rows.x_NP.shape)
             with predicting():
                 self._read_context(
                     ready_network(network, torch.device(device), len(rows.y_N)), rows

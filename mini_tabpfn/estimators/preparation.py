@@ -23,7 +23,7 @@ from mini_tabpfn.models.interface import InContextModel
 
 MAX_CONTEXT_ROWS, MAX_CONTEXT_CELLS = 400_000, 20_000_000  # to stay within about 10 GB
 MIN_ROWS = 30  # fewer say too little about the target's shape, and leave none to hold out
-MIN_ZEROS, MIN_ZERO_SHARE = 5, 0.05  # fewer zeros are ordinary values that happen to be zero
+MIN_ZEROS, MIN_ZERO_SHARE = 5, 0.01  # fewer zeros are ordinary values that happen to be zero
 MIN_SKEWNESS = 1.0  # below it, a log scale changes little
 LOG_FLOOR = 0.1  # of the least target: on a log scale, a positive target's answers stay positive
 FOLDS, HELD_OUT_ROWS = 4, 300  # folds are held out until there are this many rows to judge by

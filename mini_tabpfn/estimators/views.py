@@ -37,12 +37,12 @@ RECIPES = (
 
 
 def automatic_members(n_rows: int, n_columns: int) -> int:
-    """Return the number of members for `n_estimators="auto"`: more where they are cheap.
+    """Return the number of members for `n_estimators="auto"`: a second one where it is cheap.
 
-    A member's time grows with the table's cells. Below 20 columns, the rows alone decide it.
+    A member's time grows with the table's cells. Below 20 columns, the rows alone decide it. Later
+    members may lack a column, which does harm if the target depends mostly on that one.
     """
-    cells = n_rows * max(n_columns, 20)
-    return 4 if cells <= 6_000 else 2 if cells <= 12_000 else 1
+    return 2 if n_rows * max(n_columns, 20) <= 12_000 else 1
 
 
 def _spec_of(member: int, has_codes: bool) -> ViewSpec:

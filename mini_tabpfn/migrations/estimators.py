@@ -83,6 +83,12 @@ def upgrade_saved_model(
     return kind, state
 
 
+def members_in_format_1(n_rows: int, n_columns: int) -> int:
+    """Return the size of the ensemble that `n_estimators="auto"` gave in version 0.1.0."""
+    cells = n_rows * max(n_columns, 20)
+    return 4 if cells <= 6_000 else 2 if cells <= 12_000 else 1
+
+
 def _object_node_as_dict(node: State) -> State:
     """Rewrite skops's description of one of our objects into that of a dict of its attributes."""
     if node.get("__loader__") != "ObjectNode" or not node["__module__"].startswith("mini_tabpfn."):

@@ -77,3 +77,18 @@ def test_a_saved_model_keeps_its_treatment_of_the_target(models, name, tmp_path)
     models[name].save(tmp_path / "model")
     loaded = mini_tabpfn.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(X[TEST]), models[name].predict(X[TEST]))
+
+
+def test_a_few_zeros_apart_from_the_amounts_are_a_point_mass_too():
+    y = (10 + X[:, 0]) * (np.arange(600) % 33 > 0)
+    distribution = MiniTabPFNRegressor().fit(X[TRAIN], y[TRAIN]).predict_distribution(X[TEST])
+    assert distribution.cdf(torch.zeros(1, 350)).mean() == pytest.approx(0.03, abs=0.015)
+
+
+@pytest.mark.parametrize("column", range(0, 10, 3))
+def test_the_default_ensemble_of_a_small_table_loses_no_column(column):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 10))
+    y = 10 * x[:, column] + rng.normal(size=600)
+    model = MiniTabPFNRegressor().fit(x[TRAIN], y[TRAIN])
+    assert np.std(model.predict(x[TEST]) - y[TEST]) < 1.15

@@ -105,9 +105,9 @@ def test_a_run_has_its_network(run):
 def test_a_run_predicts_as_before(mtp, tmp_path, run, target):
     train = tmp_path / "train.csv"
     made_up_table(60)[[*new_rows().columns, target]].to_csv(train, index=False)
-    folder = mtp(
-        "predict", f"run={run}", f"train={train}", f"target={target}", "test=new.csv"
-    ).folder
+    files = f"train={train}", "test=new.csv"
+    # Version 0.1.0 took four members for a table of this size.
+    folder = mtp("predict", f"run={run}", *files, f"target={target}", "n_estimators=4").folder
     # This is a new fit, which keeps a price from falling below zero. That moves a mean a little.
     expected, rtol = released(run)["predicted"][target], 0.01 if target == "price" else TOLERANCE
     assert_has_columns(folder / "predictions.csv", expected, rtol=rtol)
