@@ -1,9 +1,13 @@
 # @package _global_
-# The last stage of the checkpoint that ships with the package: longer tables, half of them with
-# columns of many levels. Give it init=RUN, with the run of experiment=bundled.
+# The last stage of the bundled model: longer tables, half of them with columns of many levels. Give
+# it init=RUN, with the run of experiment=bundled.
+defaults:
+  - bundled
+
 model:
-  max_repeats: 4
+  max_repeats: 3  # a fourth pass gains little, and takes a sixth of a large table's time
 prior:
+  group_size: 4
   features: [3, 60]
   context_rows: [60, 1000]
   small_share: 0.3
@@ -11,10 +15,11 @@ prior:
   columns:
     high_cardinality: {weight: 0.5, share: [0.1, 3], levels: [20, 600]}
 seed:
-  run: 2
+  run: 3
 train:
-  steps: 800
+  steps: 900
+  batch_size: 8
+  shard_size: 4
   learning_rate: 5.0e-4
-  validate_every: 800
+  validate_every: 900
   validation_tasks: 64
-  monitor_tasks: 0

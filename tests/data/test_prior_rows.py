@@ -90,3 +90,10 @@ def test_shifts_of_the_features_know_of_wide_tasks():
 def test_wide_tasks_keep_to_the_limits(changes, cause):
     with pytest.raises(UserError, match=cause):
         make_prior(**changes)
+
+
+def test_a_group_of_tasks_is_one_batch():
+    batches = make_prior("default", group_size=16, small_share=1.0).batches("train", range(16, 32))
+    assert [len(batch.x_context) for batch in batches] == [16]
+    with pytest.raises(UserError, match="group_size"):
+        make_prior("default", group_size=0)

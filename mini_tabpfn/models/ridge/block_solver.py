@@ -35,7 +35,7 @@ LANDMARKS, LINEAR_FEATURES, SMALL_ROWS = 500, 1000, 6000
 # Layers before the last mostly serve to improve the kernel. On a large table, blocks and global
 # features of half the size do that as well, in a third of the time.
 DRAFT_DETAIL = 0.5
-LIKELIHOOD_GROUPS = 4  # of `EXACT_ROWS` rows; they are enough to say how the kernel should change
+LIKELIHOOD_GROUPS = 3  # of `EXACT_ROWS` rows; they are enough to say how the kernel should change
 LANDMARK_JITTER = 1e-3  # of their Gram matrix's diagonal, since landmarks may coincide
 WOODBURY_JITTER = 1e-5  # of the diagonal of S, to outweigh the rounding of its float32 sums
 MIN_DIAG = 1e-4  # the least share of diag(R^-1) that rounding may leave of diag(A^-1)
