@@ -6,10 +6,11 @@ defaults:
 
 model:
   max_repeats: 3  # a fourth pass gains little, and takes a sixth of a large table's time
+  max_attention_rows: 10000
 prior:
   group_size: 4
   features: [3, 60]
-  context_rows: [60, 1000]
+  context_rows: [80, 1800]
   small_share: 0.3
   wide_share: 0.01
   columns:
@@ -17,9 +18,9 @@ prior:
 seed:
   run: 3
 train:
-  steps: 900
+  steps: 1100
   batch_size: 8
   shard_size: 4
   learning_rate: 5.0e-4
-  validate_every: 900
+  validate_every: 1100
   validation_tasks: 64

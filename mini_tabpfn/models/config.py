@@ -27,6 +27,8 @@ class ModelConfig:
 
     max_repeats: int = 1
     """The most times that the last ridge layer but one runs. Larger tables take more of them."""
+    max_attention_rows: int | None = None
+    """A larger context skips the attention layers, as a random quarter of training's tasks do."""
     derive_columns: bool = False
     """Whether differences, ratios and products that explain a ridge layer's errors are added."""
 
@@ -45,6 +47,8 @@ class ModelConfig:
                 f"model.max_repeats is {self.max_repeats}: choose from 1 to {MAX_REPEATS}, "
                 "and 1 unless model.layers has three ridge layers or more."
             )
+        if self.max_attention_rows is not None and "ridge" not in self.layers:
+            raise UserError("model.max_attention_rows needs a ridge layer: set it to null.")
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
             kinds = ", ".join(LAYER_KINDS)
             raise UserError(f"model.layers is {list(self.layers)}: list some of {kinds}.")

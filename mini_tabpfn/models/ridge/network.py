@@ -158,22 +158,31 @@ class RidgeNetwork(InContextModel):
         return torch.cat(_answers(weights, cache, x_BQP))
 
     def _schedule(self, n_context: int, n_columns: int) -> list[int]:
-        """Return the indices of the layers to run. The last ridge layer but one may repeat.
+        """Return the indices of the layers to run, which depend on the size of the table.
 
-        Each pass is one more step on the kernel's hyperparameters. More rows can support more
-        steps before these overfit. Training draws the number at random, so that the layer learns to
-        take any. The draw is a hash of the task's size, which a resumed run repeats.
+        Each pass of the last ridge layer but one is one more step on the kernel's hyperparameters,
+        and more rows can support more steps before these overfit. With very many rows the ridge
+        layers leave mostly noise, which attention would add to the estimates.
+
+        Training draws both choices at random, so that the network learns to take any. A draw is a
+        hash of the task's size, which a resumed run repeats.
         """
-        order, most = list(range(len(self.layers))), self.config.max_repeats
-        if most == 1:
-            return order
+        kinds, most, limit = (
+            self.config.layers,
+            self.config.max_repeats,
+            self.config.max_attention_rows,
+        )
         if self.training:
             repeats = 1 + derive("repeats", n_context, n_columns) % most
+            attends = limit is None or derive("attention", n_context, n_columns) % 4 > 0
         else:
             doublings = math.log2(n_context / max(REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN * n_columns))
             repeats = min(most, max(1, 2 + math.floor(doublings)))
-        index = [i for i, kind in enumerate(self.config.layers) if kind == "ridge"][-2]
-        return order[:index] + [index] * repeats + order[index + 1 :]
+            attends = limit is None or n_context <= limit
+        counts = [int(attends or kind != "attention") for kind in kinds]
+        if repeats > 1:
+            counts[[i for i, kind in enumerate(kinds) if kind == "ridge"][-2]] = repeats
+        return [index for index, count in enumerate(counts) for _ in range(count)]
 
     @exact_float32()
     def _query_rows(self, cache: NetworkCache, x_BQP: Tensor) -> RowState:
