@@ -105,7 +105,8 @@ class RidgeNetwork(InContextModel):
             cache = self._run(draft, schedule[n_draft:]).cache
         else:
             cache = self._run(self._start(context, derived), schedule).cache
-        return cache._replace(plain=functools.cache(lambda: self._encode(context, searches=False)))
+        plain = functools.cache(lambda: self._encode(context, searches=False))
+        return cache._replace(plain=plain) if derived else cache
 
     def _start(self, context: Context, derived: DerivedColumns | None = None) -> ContextState:
         """Encode the cells and the targets, and make the first tokens."""
