@@ -28,7 +28,7 @@ class ModelConfig:
     max_repeats: int = 1
     """The most times that the last ridge layer but one runs. Larger tables take more of them."""
     max_attention_rows: int | None = None
-    """A larger context skips the attention layers, as a random quarter of training's tasks do."""
+    """Classifying from more rows skips the attention layers, as a quarter of training does."""
     derive_columns: bool = False
     """Whether differences, ratios and products that explain a ridge layer's errors are added."""
 

@@ -202,15 +202,15 @@ def test_attention_is_skipped_at_random_in_training_and_by_size_afterwards(mtp):
     model.config = replace(model.config, max_attention_rows=10)
 
     @torch.no_grad()
-    def n_layers(n_rows):
+    def n_layers(n_rows, n_classes=2):
         x, nominal = random(1, n_rows, 2), torch.zeros(1, 2, dtype=torch.bool)
-        cache = model.encode(Context(x, x[..., 0], nominal, None))
-        assert model.decode(cache, x).mean.isfinite().all()
+        cache = model.encode(Context(x, (x[..., 0] > 0).long(), nominal, n_classes))
+        assert numbers(model.decode(cache, x)).isfinite().all()
         return len(cache[0].layer_caches)
 
     assert {n_layers(n_rows) for n_rows in range(11, 25)} == {4, 6}
     model.eval()
-    assert [n_layers(10), n_layers(11)] == [6, 4]
+    assert [n_layers(10), n_layers(11), n_layers(11, None)] == [6, 4, 6]
     assert "ridge layer" in mtp.refuses("train", "model=plain", "model.max_attention_rows=10")
 
 

@@ -88,7 +88,7 @@ class RidgeNetwork(InContextModel):
     @exact_float32()
     def _encode(self, context: Context, searches: bool) -> NetworkCache:
         """Run the context rows through every layer, and keep what the layers learned."""
-        schedule = self._schedule(*context.x_BCP.shape[1:])
+        schedule = self._schedule(context)
         if not searches:
             return self._run(self._start(context), schedule).cache
         # The layers up to the first ridge layer make a draft, whose errors suggest new columns.
@@ -158,12 +158,13 @@ class RidgeNetwork(InContextModel):
 
         return torch.cat(_answers(weights, cache, x_BQP))
 
-    def _schedule(self, n_context: int, n_columns: int) -> list[int]:
+    def _schedule(self, context: Context) -> list[int]:
         """Return the indices of the layers to run, which depend on the size of the table.
 
         Each pass of the last ridge layer but one is one more step on the kernel's hyperparameters,
         and more rows can support more steps before these overfit. With very many rows the ridge
-        layers leave mostly noise, which attention would add to the estimates.
+        layers leave mostly noise, which attention would add to the estimates. A numeric target
+        keeps it all the same, since the head needs the neighbours' errors to set its width.
 
         Training draws both choices at random, so that the network learns to take any. A draw is a
         hash of the task's size, which a resumed run repeats.
@@ -173,13 +174,14 @@ class RidgeNetwork(InContextModel):
             self.config.max_repeats,
             self.config.max_attention_rows,
         )
+        n_context, n_columns = context.x_BCP.shape[1:]
         if self.training:
             repeats = 1 + derive("repeats", n_context, n_columns) % most
             attends = limit is None or derive("attention", n_context, n_columns) % 4 > 0
         else:
             doublings = math.log2(n_context / max(REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN * n_columns))
             repeats = min(most, max(1, 2 + math.floor(doublings)))
-            attends = limit is None or n_context <= limit
+            attends = limit is None or n_context <= limit or context.n_classes is None
         counts = [int(attends or kind != "attention") for kind in kinds]
         if repeats > 1:
             counts[[i for i, kind in enumerate(kinds) if kind == "ridge"][-2]] = repeats
