@@ -66,7 +66,7 @@ def main(data: Path) -> None:
     show_table(results, "Error and coverage by training rows")
     with panels(FIGURE, 2) as (errors, coverages):
         for name, points in results.groupby("table", sort=False):
-            errors.loglog(points["rows"], points["error"], "o-", markersize=3, label=name)
+            errors.semilogx(points["rows"], points["error"], "o-", markersize=3, label=name)
             coverages.semilogx(points["rows"], points["coverage"], "o-", markersize=3)
         coverages.axhspan(*COVERAGE_BAND, color="0.9", zorder=0)
         errors.set(xlabel="training rows", ylabel="RMSE / std, or 1 - AUC", title="Error")

@@ -142,6 +142,8 @@ def solve_context(
     detail = max(block_detail, min(2, SMALL_ROWS / n_context))
     partition = Partition.fit(context.cells, metric_B1D, block_detail)
     blocks = partition.blocks
+    features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks, detail)
+    solved, loo_pred_BCK = _solve_jointly(context, y_BCK, noise_BC1, features, blocks)
 
     def solve_block(index: Tensor) -> tuple:
         posterior, _, *others = solve_alone(
@@ -149,11 +151,8 @@ def solve_context(
         )
         return posterior.cholesky_BCC, *others
 
-    # Queued first, these long jobs keep every core busy while the joint solve has too few.
-    alone = parallel_map(solve_block, blocks if with_variance else _likelihood_rows(blocks))
-    features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks, detail)
-    solved, loo_pred_BCK = _solve_jointly(context, y_BCK, noise_BC1, features, blocks)
-    choleskys, variances, sums = zip(*alone, strict=True)
+    sample = blocks if with_variance else _likelihood_rows(blocks)
+    choleskys, variances, sums = zip(*parallel_map(solve_block, sample), strict=True)
     if with_variance:
         (posterior_var_BC1,) = join(zip(variances), blocks)
     else:

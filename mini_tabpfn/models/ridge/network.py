@@ -94,19 +94,22 @@ class RidgeNetwork(InContextModel):
         # The layers up to the first ridge layer make a draft, whose errors suggest new columns.
         n_draft = self.config.layers.index("ridge") + 1
         sample = context.sample(derived_columns.MAX_ROWS)
-        draft = self._run(self._start(sample), schedule[:n_draft])
-        derived = None
-        if formulas := _search(sample, draft):
-            candidate = DerivedColumns.fit(formulas, context.x_BCP[0])
-            second = self._run(self._start(sample, candidate), schedule[:n_draft])
-            if second.cache.rmse_B1K.norm() < MAX_ERROR_RATIO * draft.cache.rmse_B1K.norm():
-                draft, derived = second, candidate
-        if sample is context:
-            cache = self._run(draft, schedule[n_draft:]).cache
-        else:
-            cache = self._run(self._start(context, derived), schedule).cache
+        state = self._best_draft(sample, context, schedule[:n_draft])
+        if sample is not context:
+            state, n_draft = self._start(context, state.cache.derived), 0
+        cache = self._run(state, schedule[n_draft:]).cache
         plain = functools.cache(lambda: self._encode(context, searches=False))
-        return cache._replace(plain=plain) if derived else cache
+        return cache._replace(plain=plain) if cache.derived else cache
+
+    def _best_draft(self, sample: Context, context: Context, indices: list[int]) -> ContextState:
+        """Run these layers on a sample of the context, with derived columns if they help."""
+        first = self._run(self._start(sample), indices)
+        if not (formulas := _search(sample, first)):
+            return first
+        derived = DerivedColumns.fit(formulas, context.x_BCP[0])
+        second = self._run(self._start(sample, derived), indices)
+        ratio = second.cache.rmse_B1K.norm() / first.cache.rmse_B1K.norm()
+        return second if ratio < MAX_ERROR_RATIO else first
 
     def _start(self, context: Context, derived: DerivedColumns | None = None) -> ContextState:
         """Encode the cells and the targets, and make the first tokens."""
