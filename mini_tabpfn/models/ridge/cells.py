@@ -119,9 +119,12 @@ class CellEncoder(NamedTuple):
 
         cells, missing_BCP1 = encoder._uncentred(x_BPC)
         features_BCPF = cells.unmixed_BNPF
-        n_defined_B1PF = _defined(missing_BCP1).sum(1, keepdim=True).clamp(min=1)
+        # Counted by column: a sum over every feature's flag would copy them all as int64.
+        n_missing_B1P1 = missing_BCP1.sum(1, keepdim=True)
+        n_undefined_B1PF = n_missing_B1P1 * ~_defined(n_missing_B1P1 > 0)
+        n_defined_B1PF = (cells.n_rows - n_undefined_B1PF).clamp(min=1)
         loc_B1PF = features_BCPF.sum(1, keepdim=True) / n_defined_B1PF
-        features_BCPF.sub_(loc_B1PF).mul_(_defined(missing_BCP1))
+        features_BCPF.sub_(loc_B1PF).masked_fill_(~_defined(missing_BCP1), 0)
         low_B1PF, high_B1PF = features_BCPF.aminmax(dim=1, keepdim=True)
         varies_B1PF = high_B1PF.maximum(-low_B1PF) > MIN_VARIATION
         features_BCPF.mul_(varies_B1PF)
