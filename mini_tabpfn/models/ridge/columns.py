@@ -36,6 +36,11 @@ class ColumnState(NamedTuple):
     log_ard_weights_BPFR: Tensor  # in each set, the sum of weight x variance is 1
     log_hyperparams_BS: Tensor | None = None  # None until a ridge layer has updated them
 
+    @property
+    def importance_BPFR(self) -> Tensor:
+        """Each feature's share of the mean squared distance between rows."""
+        return self.log_ard_weights_BPFR.exp() * self.variance_BPF[..., None]
+
 
 class ColumnStats(NamedTuple):
     """What a layer measured on the context, for each feature, each column and the table.
@@ -136,8 +141,7 @@ class ColumnUpdate(nn.Module):
         shifts, which start at zero, and the step sizes.
         """
         n_columns = state.variance_BPF.shape[1]
-        # A feature's importance is its share of the mean squared distance between rows.
-        importance_BPFR = state.log_ard_weights_BPFR.exp() * state.variance_BPF[..., None]
+        importance_BPFR = state.importance_BPFR
         importance_BPR = importance_BPFR.sum(2)
 
         # Upwards: from the features to their column, and from the columns to the table.

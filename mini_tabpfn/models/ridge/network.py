@@ -217,9 +217,9 @@ def _answers(
 def _search(context: Context, draft: ContextState) -> Formulas | None:
     """Look for columns that explain the draft's errors on one episode."""
     cache, columns, rows = draft
-    importance_BPFR = columns.log_ard_weights_BPFR.exp() * columns.variance_BPF[..., None]
     residual_BCK = (cache.targets.y_BCK - rows.estimate_BNK) * cache.targets.weight_BC1
-    scores_CP, importance_P = rows.cells.unmixed_BNPF[0, :, :, 1], importance_BPFR[0].sum((1, 2))
+    scores_CP = rows.cells.unmixed_BNPF[0, :, :, 1]
+    importance_P = columns.importance_BPFR[0].sum((1, 2))
     with full_precision(residual_BCK):
         return derived_columns.search(
             context.x_BCP[0], context.nominal_BP[0], scores_CP, importance_P, residual_BCK[0]
