@@ -1,16 +1,25 @@
 """The network's size and its stack of layers. Free of torch, so that Hydra can load it at once."""
 
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from mini_tabpfn.errors import UserError
 
-# The names that `model.layers` may hold, and each one's subclass of `ridge.layer.Layer`. Classes
-# are named here and imported when a network is built. Checkpoints store only the short names.
+# The names that `model.kind` may hold, and each one's subclass of `InContextModel`. Classes are
+# named here and imported when a network is built. Checkpoints store only the short names.
+MODEL_KINDS = {
+    "transformer": "mini_tabpfn.models.transformer.network:Transformer",
+    "ridge": "mini_tabpfn.models.ridge.network:RidgeNetwork",
+}
+# The names that a Transformer's `model.layers` may hold, in the order that they run.
+TRANSFORMER_STAGES = ("column", "row", "icl")
+# Those of a ridge network, and each one's subclass of `ridge.layer.Layer`.
 LAYER_KINDS = {
     "column": "mini_tabpfn.models.ridge.column_layer:ColumnLayer",
     "ridge": "mini_tabpfn.models.ridge.ridge_layer:RidgeLayer",
     "attention": "mini_tabpfn.models.ridge.attention_layer:AttentionLayer",
 }
+RIDGE_KEYS = ("max_repeats", "max_attention_rows", "derive_columns", "read_rows", "mix_columns")
 MAX_REPEATS = 16  # each takes as much time and memory as a layer
 
 
@@ -20,10 +29,13 @@ class ModelConfig:
 
     name: str = "ridge"
     width: int = 64
-    """The size dial: the width of a column's tokens. A row's tokens are half as wide."""
+    """The size dial: the width of the network's widest tokens."""
     layers: list[str] = field(
         default_factory=lambda: ["column", "ridge", "ridge", "ridge", "attention", "attention"]
     )
+
+    kind: str = "ridge"
+    """The family of networks. The keys below are the ridge family's alone."""
 
     max_repeats: int = 1
     """The most times that the last ridge layer but one runs. Larger tables take more of them."""
@@ -39,6 +51,26 @@ class ModelConfig:
     """Whether the ridge layers mix the scores of pairs of columns."""
 
     def __post_init__(self) -> None:
+        if self.kind not in MODEL_KINDS:
+            raise UserError(f"model.kind is {self.kind!r}: choose {' or '.join(MODEL_KINDS)}.")
+        if self.kind == "transformer":
+            self._check_transformer()
+        else:
+            self._check_ridge()
+
+    def _check_transformer(self) -> None:
+        if self.width < 8 or self.width % 8:
+            raise UserError(f"model.width is {self.width}: choose a multiple of 8.")
+        if tuple(stage for stage, _ in groupby(self.layers)) != TRANSFORMER_STAGES:
+            raise UserError(
+                f"model.layers is {list(self.layers)}: a transformer takes "
+                f"{', '.join(TRANSFORMER_STAGES)} in this order, each once or more."
+            )
+        for name in RIDGE_KEYS:
+            if getattr(self, name) != getattr(ModelConfig, name):
+                raise UserError(f"model.{name} is for model=ridge: leave it out.")
+
+    def _check_ridge(self) -> None:
         if self.width < 8 or self.width % 2:
             raise UserError(f"model.width is {self.width}: choose an even number from 8 up.")
         most = MAX_REPEATS if list(self.layers).count("ridge") >= 3 else 1

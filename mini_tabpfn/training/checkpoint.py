@@ -18,7 +18,7 @@ from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.migrations.checkpoints import FORMAT_VERSION, upgrade_checkpoint
 from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.config import MODEL_KINDS, ModelConfig
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.paths import PACKAGE
 from mini_tabpfn.run_folders.folder import check_recorded_hash
@@ -78,7 +78,7 @@ class Checkpoint:
                 f"this checkpoint holds a {self.model_kind} model, which cannot be built from it; "
                 "load its `weights` into your class with load_state_dict"
             )
-        if self.model_kind != "ridge":
+        if self.model_kind not in MODEL_KINDS:
             raise UserError(f"this version has no {self.model_kind} model; upgrade mini-tabpfn")
         return build_network(self.model, self.seeds.of("model")).eval()
 

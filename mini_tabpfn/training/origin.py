@@ -5,21 +5,23 @@ from typing import Any
 
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.models.ridge.network import RidgeNetwork
+from mini_tabpfn.models.config import MODEL_KINDS
 from mini_tabpfn.training.checkpoint import Checkpoint
 
-BUILT_IN: dict[type, str] = {RidgeNetwork: "ridge", Prior: "scm"}
+BUILT_IN = {path: kind for kind, path in MODEL_KINDS.items()}
+BUILT_IN[f"{Prior.__module__}:{Prior.__name__}"] = SCM = "scm"
 USER_DEFINED = "user-defined "  # so that no class, whatever its name, passes for a built-in one
 
 
 def kind_of(part: object) -> str:
     """Name a model or a source. A subclass of ours may behave otherwise, so it is the user's."""
-    return BUILT_IN.get(type(part), USER_DEFINED + type(part).__name__)
+    name = type(part).__name__
+    return BUILT_IN.get(f"{type(part).__module__}:{name}", USER_DEFINED + name)
 
 
-def model_settings(model: object) -> dict[str, Any]:
+def model_settings(model: Any) -> dict[str, Any]:
     """Return the settings that build the model again. A user's model has only its name."""
-    return asdict(model.config) if type(model) is RidgeNetwork else {"name": kind_of(model)}
+    return asdict(model.config) if kind_of(model) in MODEL_KINDS else {"name": kind_of(model)}
 
 
 def require_built_in_model(checkpoint: Checkpoint, name: object) -> None:
@@ -34,7 +36,7 @@ def require_built_in_model(checkpoint: Checkpoint, name: object) -> None:
 def require_built_in(checkpoint: Checkpoint, name: object) -> None:
     """Refuse a checkpoint whose model or whose tasks cannot be made again from its settings."""
     require_built_in_model(checkpoint, name)
-    if checkpoint.task_source != BUILT_IN[Prior]:
+    if checkpoint.task_source != SCM:
         raise UserError(
             f"{name} was trained on a {checkpoint.task_source} source of tasks, which mtp cannot "
             "build; use it from Python, or with `mtp predict` or `mtp train init=`"
