@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.evaluation.real import PUBLISHED, RealTable, read_listing
+from mini_tabpfn.evaluation.real import RealTable
+from mini_tabpfn.tables.collection import PUBLISHED, read_listing
 
 REFERENCE, ELO_ANCHOR = "CAT (default)", "RF (default)"  # TabArena's names
 ANCHOR_RATING = 1000

@@ -11,8 +11,8 @@ published errors can stand beside ours: the RMSE stays in the target's units.
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,42 +26,18 @@ from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.estimators.scoring import MIN_PROBABILITY, log_loss
 from mini_tabpfn.evaluation.metrics import auc
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.tables.cells import as_numbers
-from mini_tabpfn.tables.options import ReadOptions, check_kind
-from mini_tabpfn.tables.reading import Reader
+from mini_tabpfn.tables.collection import IS_TEST, RECORDED, NamedTable, read_folder, read_listing
 from mini_tabpfn.tables.schema import MAX_ROWS, StrayTextWarning
-from mini_tabpfn.tables.writing import SUFFIXES
 
-MIN_ROWS = 6  # four to train on and two to score
 ERROR_OFFSET = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
-TABLE_SUFFIXES = (*SUFFIXES, ".xlsx")
-INDEX, RECORDED, PUBLISHED = LISTINGS = "index.csv", "baselines.csv", "published.csv"
-IS_TEST = "is_test"  # the column that gives a table's own split
 TABARENA_MIN_PROBABILITY = 1.19e-7  # float32's epsilon, the floor of its log loss
-# What `pandas.read_csv` takes as missing, since benchmarks usually read with it, and UCI's "?".
-MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?"]
 
 Maker = Callable[[bool], Any]  # makes an unfitted classifier if given True, or else a regressor
 
 
-@dataclass(frozen=True)
-class RealTable:
-    """One table of a benchmark: its name, features `x`, target `y` and kind of task.
-
-    `is_test` flags the test rows of a table that comes with its own split.
-    """
-
-    name: str
-    x: pd.DataFrame
-    y: np.ndarray
-    classify: bool
-    is_test: np.ndarray | None = None
-
-    @property
-    def kind(self) -> str:
-        """The task: "classification" or "regression"."""
-        return "classification" if self.classify else "regression"
+class RealTable(NamedTable):
+    """One table of a benchmark, with the splits and the error by which it is scored."""
 
     def splits(self, count: int, max_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the positions of the training and the test rows, for each of `count` shuffles.
@@ -132,8 +108,8 @@ def load_tables(
         Either all have their own split, or none has.
     """
     sizes = range(min_rows, (MAX_ROWS if max_rows is None else max_rows) + 1)
-    found = _folder_tables(data, target, sizes) if data else map(_sklearn_table, SKLEARN_TABLES)
-    tables = [table for table in found if len(table.y) in sizes]
+    found = read_folder(data, target, sizes) if data else map(_sklearn_table, SKLEARN_TABLES)
+    tables = [RealTable(**vars(table)) for table in found if len(table.y) in sizes]
     if not tables:
         raise UserError(f"no table has {min_rows:,} to {sizes.stop - 1:,} rows; widen that range")
     shuffled = [table.name for table in tables if table.is_test is None]
@@ -142,54 +118,9 @@ def load_tables(
     return tables
 
 
-def _folder_tables(data: Path, target: str, sizes: range) -> Iterator[RealTable]:
-    """Read a folder's tables, except those that its index lists with rows outside `sizes`."""
-    files = {
-        file.name[: -len(suffix)]: file
-        for file in sorted(data.glob("*"))
-        for suffix in TABLE_SUFFIXES
-        if file.name.lower().endswith(suffix) and file.name not in LISTINGS
-    }
-    index = pd.DataFrame({"name": list(files), "kind": "auto"})
-    if (data / INDEX).is_file():
-        index = read_listing(data / INDEX, ["name", "kind"], optional=["rows"])
-    if index.empty:
-        raise UserError(f"{data} is not a folder of tables; add {', '.join(TABLE_SUFFIXES)} files")
-    if "rows" in index:
-        rows = pd.to_numeric(index["rows"], errors="coerce")
-        index = index[rows.isna() | rows.between(sizes.start, sizes.stop - 1)]
-    for name, kind in dict(zip(index["name"], index["kind"], strict=True)).items():
-        check_kind(kind)
-        if name not in files:
-            raise UserError(f"{data / INDEX} lists {name!r}, which has no file; add it or its file")
-        yield _read_table(name, files[name], target, kind)
-
-
-def _read_table(name: str, path: Path, target: str, kind: str) -> RealTable:
-    table = Reader(ReadOptions(gaps=MISSING_WORDS)).labelled(path, target, kind)
-    if len(table.y) < MIN_ROWS or table.y.nunique() < 2:
-        raise UserError(f"{path} needs {MIN_ROWS} rows, and targets that differ")
-    is_test = None
-    if IS_TEST in table.x:
-        flags = as_numbers([str(flag) for flag in table.x.pop(IS_TEST)])
-        if set(flags) != {0, 1}:
-            raise UserError(f"{IS_TEST} of {path} must be 1 in test rows and 0 in training rows")
-        is_test = flags == 1
-    return RealTable(name, table.x, table.y.to_numpy(), table.classify, is_test)
-
-
 def _sklearn_table(name: str) -> RealTable:
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
     return RealTable(name, x, y.to_numpy(), classify=name != "diabetes")
-
-
-def read_listing(path: Path, columns: list[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-    """Read the given columns of one of a folder's `LISTINGS`, and the `optional` ones it has."""
-    try:
-        listing = pd.read_csv(path, dtype={"name": str})
-        return listing[[*columns, *listing.columns.intersection(list(optional))]]
-    except (ValueError, KeyError) as error:
-        raise UserError(f"{path} needs the columns {', '.join(columns)}; add them") from error
 
 
 def recorded_scores(data: Path | None, tables: list[RealTable]) -> pd.DataFrame | None:
