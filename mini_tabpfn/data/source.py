@@ -60,6 +60,14 @@ class TaskSource(Protocol):
         """
 
 
+def n_distinct(source: TaskSource, split: Split, wanted: int) -> int:
+    """Return `wanted`, or the number of tasks in the split if that is less.
+
+    A source that runs out, such as a file, also has the method `n_tasks(split)`.
+    """
+    return min(wanted, source.n_tasks(split)) if hasattr(source, "n_tasks") else wanted
+
+
 def batches(
     source: TaskSource, split: Split, task_ids: Iterable[int], episode_index: int = 0
 ) -> list[Batch]:

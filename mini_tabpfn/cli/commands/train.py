@@ -27,7 +27,8 @@ def run(config: Config, folder: RunFolder) -> None:
     config, resume = resolve_config(config, folder.manifest["overrides"])
     monitors: list[Monitor] = []
     if config.train.monitor_tasks:
-        monitors.append(SyntheticMonitor(config.prior, config.seed, config.train.monitor_tasks))
+        source = Prior(config.prior, config.seed)
+        monitors.append(SyntheticMonitor(source, config.train.monitor_tasks))
     if config.train.real_data:
         monitors.append(RealMonitor(config.train.real_data))
     saves, commit = folder.path / "checkpoints", folder.manifest["source_commit"]

@@ -8,12 +8,11 @@ from itertools import cycle
 
 import numpy as np
 
-from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.scm.sampler import Prior
-from mini_tabpfn.data.seeds import Seeds
-from mini_tabpfn.data.source import batches
+from mini_tabpfn.data.source import TaskSource, batches
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
-from mini_tabpfn.evaluation.synthetic.scores import TaskScores, score_network
+from mini_tabpfn.evaluation.synthetic.scores import TaskScores, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.shifts import make_shifts, ood_label
 from mini_tabpfn.models.interface import InContextModel
 
@@ -23,17 +22,21 @@ COSTLY_SHIFTS = ("more_context", "more_features")  # their tables are too large 
 class SyntheticMonitor:
     """Scores a model during training, on `n_tasks` tasks of its own prior and as many shifted.
 
-    The shifted tasks come in turn from each standard shift that leaves the prior.
+    The shifted tasks come in turn from each standard shift that leaves the prior. Only the built-in
+    prior can be shifted, so any other source has none.
     """
 
-    def __init__(self, prior: PriorConfig, seeds: Seeds, n_tasks: int) -> None:
+    def __init__(self, source: TaskSource, n_tasks: int) -> None:
+        self.own = draw_tasks("", source, "validation", n_tasks).batches
+        self.ood: list[Batch] = []
+        if not isinstance(source, Prior):
+            return
+        prior, seeds = source.config, source.seeds
         shifted = [
             shift.source(seeds)
             for shift in make_shifts(["standard"], prior)
             if shift.name not in COSTLY_SHIFTS and ood_label(shift.prior, prior) != "not OOD"
         ]
-        self.own = batches(Prior(prior, seeds), "validation", range(n_tasks))
-        self.ood = []
         for start, source in zip(range(0, n_tasks, prior.group_size), cycle(shifted)):
             self.ood += batches(source, "ood", range(start, min(start + prior.group_size, n_tasks)))
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from mini_tabpfn.data.episode import Batch, Split, kind_of
-from mini_tabpfn.data.source import TaskSource, batches
+from mini_tabpfn.data.source import TaskSource, batches, n_distinct
 from mini_tabpfn.evaluation import metrics
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.predictions import ClassPrediction, Mixture, Prediction
@@ -34,7 +34,8 @@ class TaskSet:
 
 
 def draw_tasks(name: str, source: TaskSource, split: Split, count: int) -> TaskSet:
-    """Draw one episode of each of the first `count` tasks in a split."""
+    """Draw one episode of each of the first `count` tasks in a split, if it has so many."""
+    count = n_distinct(source, split, count)
     return TaskSet(name, source, range(count), batches(source, split, range(count)))
 
 
