@@ -18,7 +18,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.tables.writing import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER = "header.json"
 _LINKS = "Interval", "IdentityLink", "LogitLink", "MultinomialLogit"
 _LOSSES = "HalfSquaredError", "HalfBinomialLoss", "HalfMultinomialLoss"

@@ -25,6 +25,7 @@ from mini_tabpfn.estimators.inputs import (
     with_text_names,
 )
 from mini_tabpfn.estimators.scaling import Scaler, TargetScaler
+from mini_tabpfn.migrations.estimators import upgrade_format_2
 from mini_tabpfn.tables.cells import Floats
 from mini_tabpfn.tables.columns import Column
 from mini_tabpfn.tables.labels import merge_labels
@@ -116,10 +117,13 @@ class TableEstimator(BaseEstimator):
             once the new one is complete.
         """
         check_is_fitted(self)
+        archive.write_archive(Path(path).expanduser(), *self._stored())
+
+    def _stored(self) -> tuple[str, archive.State]:
+        """Return the kind and the state that a saved file holds."""
         state = self.__getstate__()
         state |= {name: _plain_argument(state[name]) for name in self.get_params(deep=False)}
-        kind = f"{self._family}_{'classifier' if is_classifier(self) else 'regressor'}"
-        archive.write_archive(Path(path).expanduser(), kind, state)
+        return f"{self._family}_{'classifier' if is_classifier(self) else 'regressor'}", state
 
     def __getstate__(self) -> archive.State:
         """Return the state for `save` and for pickle. It names no class of this package."""
@@ -129,7 +133,9 @@ class TableEstimator(BaseEstimator):
     def __setstate__(self, state: archive.State) -> None:
         if "schema_" in state and "format_version" not in state:
             raise UserError(OLD_PICKLE)
-        archive.check_version(state.pop("format_version", 1))
+        archive.check_version(version := state.pop("format_version", 1))
+        if version <= 2:
+            state = upgrade_format_2(self._family, state)
         for name, data in state.items():
             setattr(self, name, archive.from_data(data, self._parts))
 

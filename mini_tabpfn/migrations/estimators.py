@@ -1,7 +1,8 @@
-"""Upgrades of the estimators that version 0.1.0 stored: saved models of format 1, and pickles.
+"""Upgrades of the estimators that earlier versions stored, as saved models or as pickles.
 
-Both name the classes of that version by import path. Each such object is read as a dict of its
-attributes, with its class name under "__kind__", and is then turned into a state of format 2.
+Those of version 0.1.0 (format 1) name its classes by import path. Each such object is read as a
+dict of its attributes, with its class name under "__kind__", and is then turned into a state of
+format 2. An estimator passes every state of format 2 through `upgrade_format_2`.
 """
 
 import io
@@ -81,6 +82,16 @@ def upgrade_saved_model(
             "seed_": state["random_state"],
         }
     return kind, state
+
+
+def upgrade_format_2(family: str, state: State) -> State:
+    """Return a state of format 3, where TabNet has two widths and records its active features."""
+    if family != "tabnet":
+        return state
+    state = state | {"attention_width": None}
+    if "history_" in state:
+        state["history_"] = state["history_"] | {"active_share": []}
+    return state
 
 
 def members_in_format_1(n_rows: int, n_columns: int) -> int:

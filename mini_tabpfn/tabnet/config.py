@@ -17,7 +17,9 @@ class TabNetConfig:
     n_estimators : int, default=8
         The members of the ensemble, which are trained side by side and averaged.
     width : int, default=16
-        The width of a step's decision, and of its input to the next mask (the paper's N_d and N_a).
+        The width of a step's decision, from which the output is computed (the paper's N_d).
+    attention_width : int, optional
+        The width of a step's input to the next mask (the paper's N_a). None is the same as `width`.
     n_steps : int, default=3
         The number of decision steps.
     n_shared : int, default=1
@@ -50,6 +52,7 @@ class TabNetConfig:
 
     n_estimators: int = 8
     width: int = 16
+    attention_width: int | None = None
     n_steps: int = 3
     n_shared: int = 1
     n_independent: int = 1
@@ -65,6 +68,11 @@ class TabNetConfig:
     pretrain_updates: int = 500
     pretrain_ratio: float = 0.3
 
+    @property
+    def _widths(self) -> list[int]:
+        """The widths of a step's two outputs: its decision, and its input to the next mask."""
+        return [self.width, self.attention_width or self.width]
+
     def _validated(self) -> "TabNetConfig":
         """Return a validated copy. scikit-learn wants that done at `fit`, not on construction."""
         if self.mask not in POWER_OF:
@@ -76,6 +84,9 @@ class TabNetConfig:
                 value, whole = getattr(self, field.name), field.type is int
                 check_number(field.name, value, whole, lowest.get(field.name, int(whole)))
                 settings[field.name] = field.type(value)
+        if self.attention_width is not None:
+            check_number("attention_width", self.attention_width, True, 1)
+            settings["attention_width"] = int(self.attention_width)
         if self.validation_fraction > 0.5 or not 0 < self.pretrain_ratio < 1:
             raise UserError("keep validation_fraction up to 0.5, and pretrain_ratio inside (0, 1)")
         return TabNetConfig(**settings)

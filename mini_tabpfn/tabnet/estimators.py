@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.base import clone
 from sklearn.utils import Tags, check_consistent_length
 from torch import Tensor
 
@@ -28,6 +29,7 @@ from mini_tabpfn.tabnet.explanation import Explanation, read_masks
 from mini_tabpfn.tabnet.fitting import History, TabNetTrainer
 from mini_tabpfn.tabnet.inputs import TabNetInputs, distinct_rows
 from mini_tabpfn.tabnet.network import Steps, TabNet
+from mini_tabpfn.tabnet.stability import ImportanceStability
 from mini_tabpfn.training.device import choose_device
 
 NETWORK_ROWS = 256  # in one forward pass, which keeps a layer's activations in the CPU's cache
@@ -85,6 +87,42 @@ class _TabNet(TableEstimator, TabNetConfig):
             The masks of each row and step by original column, their weighted mean, and diagnostics.
         """
         return self._explain(self._encode(X))
+
+    def importance_stability(
+        self, X: Any, y: Any, n_seeds: int = 5, sample_weight: Any = None, X_unlabelled: Any = None
+    ) -> ImportanceStability:
+        """Fit copies of this estimator with several seeds, and compare their importances.
+
+        The estimator itself is left as it is, and need not be fitted. For an estimate that costs no
+        fit, see `explain(X).stability`.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            The training rows.
+        y : array-like
+            Their labels or targets.
+        n_seeds : int, default=5
+            The number of fits. Their seeds count up from `random_state`.
+        sample_weight : array-like of shape (n_rows,), optional
+            As for `fit`.
+        X_unlabelled : DataFrame or array-like, optional
+            As for `fit`.
+
+        Returns
+        -------
+        ImportanceStability
+            The `feature_importances_` of each seed, their spread, and their rank correlation.
+        """
+        check_number("n_seeds", n_seeds, True, 2)
+        model = clone(self)
+        first = resolve_seed(model.random_state)
+        importances = {}
+        for seed in range(first, first + n_seeds):
+            model.set_params(random_state=seed).fit(X, y, sample_weight, X_unlabelled)
+            importances[seed] = model.feature_importances_
+        frame = pd.DataFrame(importances, index=model.schema_.names).T
+        return ImportanceStability(frame.rename_axis("seed"))
 
     def _fit(
         self, X: Any, x: Floats, y: np.ndarray, weights: Floats, n_outputs: int, X_unlabelled: Any
@@ -179,8 +217,7 @@ class _TabNet(TableEstimator, TabNetConfig):
 
     def _explain(self, x: Floats) -> Explanation:
         if self.network_ is None:
-            masks, none = np.zeros((len(x), 0, self.n_features_in_)), np.zeros(0)
-            return Explanation(self.schema_.names, masks, masks.sum(1), none, 0.0, 0)
+            return Explanation.empty(len(x), self.schema_.names)
         passes = (steps for _, steps in self._passes(x))
         of_column = self.schema_.column_of[:, None] == np.arange(self.n_features_in_)
         return read_masks(passes, self.inputs_.membership @ of_column, self.schema_.names)

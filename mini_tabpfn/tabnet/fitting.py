@@ -37,6 +37,8 @@ class History:
     ----------
     updates, train_loss, validation_loss : list
         For each check: the number of updates so far, and the members' mean losses.
+    active_share : list of float
+        For each check: the fraction of mask values above zero, in the last training batch.
     pretrain_loss : list of float
         The reconstruction loss of every update of pretraining.
     kept_update : int
@@ -48,6 +50,7 @@ class History:
     updates: list[int] = field(default_factory=list)
     train_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
+    active_share: list[float] = field(default_factory=list)
     pretrain_loss: list[float] = field(default_factory=list)
     kept_update: int = 0
     skipped_updates: int = 0
@@ -144,6 +147,7 @@ class TabNetTrainer:
                 continue
             history.updates.append(update)
             history.train_loss.append(sum(recent) / len(recent))
+            history.active_share.append(steps.active().float().mean().item())
             recent.clear()
             if not held_MN.any() and update < max_updates:
                 continue

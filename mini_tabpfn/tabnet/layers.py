@@ -105,7 +105,8 @@ class AttentiveTransformer(nn.Module):
     def __init__(self, config: TabNetConfig, n_groups: int, generator: Generator) -> None:
         super().__init__()
         self.kind = config.mask
-        self.linear = Linear(config.n_estimators, config.width, n_groups, generator)
+        _, attention_width = config._widths
+        self.linear = Linear(config.n_estimators, attention_width, n_groups, generator)
         self.norm = GhostNorm(config.n_estimators, n_groups, config.virtual_batch_size, gain=0.0)
         # With this scale, a logit changes a uniform mask by a factor that does not depend on G.
         self.scale = 6 / n_groups ** (1 / POWER_OF[config.mask])

@@ -58,6 +58,10 @@ class Steps:
         n_steps, _, _, n_rows = masks_SMGN.shape
         return (masks_SMGN * (masks_SMGN + 1e-10).log()).sum() / (-n_steps * n_rows)
 
+    def active(self) -> Tensor:
+        """Flag the mask values that are above zero, as [S, M, G, N]."""
+        return torch.stack(self.masks) > 0
+
 
 class TabNet(nn.Module):
     """The encoder and the output head.
@@ -80,8 +84,8 @@ class TabNet(nn.Module):
         # A rarely set column can be constant in a member's rows. A small eps would blow it up.
         self.input_norm = GhostNorm(members, len(layout.number_groups), None, eps=1.0)
         # One more stack than steps: the first sees every column, and only feeds the first mask.
-        n_stacks = config.n_steps + 1
-        self.features = FeatureTransformers(config, n_stacks, len(groups), 2 * width, generator)
+        n_stacks, both = config.n_steps + 1, sum(config._widths)
+        self.features = FeatureTransformers(config, n_stacks, len(groups), both, generator)
         self.attention = nn.ModuleList(
             AttentiveTransformer(config, layout.n_groups, generator) for _ in range(config.n_steps)
         )
@@ -114,12 +118,12 @@ class TabNet(nn.Module):
         if shown_MGN is not None:
             x_MDN = x_MDN * self.per_input(shown_MGN)
         steps = Steps([], [])
-        _, attention_MWN = self.features(x_MDN, 0).chunk(2, 1)
+        _, attention_MWN = self.features(x_MDN, 0).split(self.config._widths, 1)
         for step, attend in enumerate(self.attention, 1):
             mask_MGN = attend(attention_MWN, prior_MGN)
             prior_MGN = prior_MGN * (self.config.gamma - mask_MGN)
             hidden_MWN = self.features(x_MDN * self.per_input(mask_MGN), step)
-            decision_MWN, attention_MWN = hidden_MWN.chunk(2, 1)
+            decision_MWN, attention_MWN = hidden_MWN.split(self.config._widths, 1)
             steps.decisions.append(decision_MWN.relu())
             steps.masks.append(mask_MGN)
         return steps

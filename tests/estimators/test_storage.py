@@ -21,6 +21,7 @@ from sklearn.exceptions import NotFittedError
 
 from mini_tabpfn import MiniTabPFNRegressor, TabNetClassifier, load, upgrade_pickle
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.estimators.archive import FORMAT_VERSION
 from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model
 from mini_tabpfn.models.ridge.network import RidgeNetwork
 
@@ -60,7 +61,7 @@ def test_a_stored_estimator_is_the_same_and_names_no_inner_class(name, classify,
     assert {word for word in words if "mini_tabpfn." in word} == {type(model).__module__}
 
 
-def test_the_stored_attributes_are_those_of_format_2():
+def test_the_stored_attributes_are_those_of_format_3():
     """If this fails, raise FORMAT_VERSION and add a migration."""
     found = {}
 
@@ -96,7 +97,8 @@ def test_the_stored_attributes_are_those_of_format_2():
         "tabnet_inputs": "embedding_rows has_missing membership n_codes nominal numeric scaler",
         "tabnet_network": "config layout weights",
         "tabnet_history": (
-            "kept_update pretrain_loss skipped_updates train_loss updates validation_loss"
+            "active_share kept_update pretrain_loss skipped_updates train_loss updates "
+            "validation_loss"
         ),
     }
 
@@ -170,7 +172,10 @@ def test_a_bad_file_is_refused_and_runs_nothing(fault, cause, file):
         file.unlink()
     elif fault in ("newer", "code"):
         skops.io.dump(model.__getstate__() | {"model_": partial(os.mkdir, str(marker))}, file)
-        header = {"format_version": 3 if fault == "newer" else 2, "kind": "classical_regressor"}
+        header = {
+            "format_version": FORMAT_VERSION + (fault == "newer"),
+            "kind": "classical_regressor",
+        }
         with ZipFile(file, "a") as archive:
             archive.writestr("header.json", json.dumps(header))
     else:

@@ -78,6 +78,36 @@ def test_masks_find_the_relevant_columns(mask):
     assert explanation.active_share.mean() < 0.8
 
 
+def test_the_two_widths_are_separate_and_equal_by_default():
+    x = normal(200, 3)
+
+    def fit(**more):
+        return TabNetRegressor(**QUICK, width=6, pretrain_updates=3, **more).fit(
+            x, x[:, 0], None, x
+        )
+
+    np.testing.assert_array_equal(fit().predict(x), fit(attention_width=6).predict(x))
+    model = pickle.loads(pickle.dumps(fit(attention_width=3, learning_rate=0.15)))
+    network = model.network_
+    assert (network.head.shape[-1], network.attention[0].linear.weight.shape[-1]) == (6, 3)
+    assert model.score(x, x[:, 0]) > 0.9
+
+
+def test_active_shares_count_the_mask_values_above_zero():
+    x = normal(300, 6)
+    model = TabNetRegressor(**QUICK | {"n_estimators": 1}, mask="sparsemax", sparsity=0.1)
+    why = model.fit(x, x[:, 0] + x[:, 1]).explain(x)
+    active = why.masks > 0
+    np.testing.assert_allclose(why.active_share, active.mean((0, 2)))
+    np.testing.assert_allclose(why.column_active_share, active.any(1).mean(0))
+    assert why.any_step_active_share == pytest.approx(active.any(1).mean())
+    assert set(np.argsort(-why.column_active_share)[:2]) == {0, 1}
+    history = model.history_
+    assert len(history.active_share) == len(history.updates)
+    assert history.active_share[0] > history.active_share[-1]
+    assert history.active_share[-1] == pytest.approx(active.mean(), abs=0.1)
+
+
 def test_defaults_learn_from_a_small_table():
     x = normal(300, 3)
     y = np.where(x[:, 0] + x[:, 1] > 0, "yes", "no")
@@ -100,6 +130,7 @@ def test_a_group_shares_one_mask_value_and_a_category_is_one_column():
     assert (explanation.columns, explanation.n_features) == (list(frame), 3)
     np.testing.assert_array_equal(explanation.masks[..., 0], explanation.masks[..., 2])
     assert not explanation.masks[..., 4].any()
+    assert explanation.column_active_share[4] == 0
 
 
 def test_many_levels_are_hashed_and_an_unknown_one_keeps_its_own_row():
@@ -177,6 +208,7 @@ def test_a_pickle_holds_no_tensors_and_so_no_device():
         {"mask": "softmax"},
         {"tails": "long"},
         {"width": 0},
+        {"attention_width": 0},
         {"n_steps": 1.5},
         {"batch_size": "big"},
         {"validation_fraction": 0.9},
