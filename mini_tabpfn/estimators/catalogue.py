@@ -45,6 +45,8 @@ SPACES: dict[str, dict[str, list[Any]]] = {
 }
 CANDIDATES = tuple(SPACES)
 BASELINES = CANDIDATES[:-1]
+AVERAGE = "average"  # of the best candidates. Only `compare` has it, as it needs validation rows.
+CHOICES = (*CANDIDATES, AVERAGE)
 # Saved models store the kind on the left, so a class may move but its kind may not change.
 CLASSES = {
     "mini_tabpfn_classifier": "mini_tabpfn.estimators.pfn:MiniTabPFNClassifier",
@@ -53,12 +55,21 @@ CLASSES = {
     "tabnet_regressor": "mini_tabpfn.tabnet.estimators:TabNetRegressor",
     "classical_classifier": "mini_tabpfn.estimators.classical:ClassicalClassifier",
     "classical_regressor": "mini_tabpfn.estimators.classical:ClassicalRegressor",
+    "average_classifier": "mini_tabpfn.estimators.average:AverageClassifier",
+    "average_regressor": "mini_tabpfn.estimators.average:AverageRegressor",
 }
 
 
 def estimator_class(kind: str) -> Any:
     """Import and return the class for one of the kinds in `CLASSES`."""
     return pkgutil.resolve_name(CLASSES[kind])
+
+
+def restore_model(kind: str, state: dict[str, Any]) -> Any:
+    """Return the estimator of one of the kinds in `CLASSES` that has a stored state."""
+    estimator = estimator_class(kind)()
+    estimator.__setstate__(state)
+    return estimator
 
 
 def check_models(names: Iterable[str], allowed: Sequence[str] = CANDIDATES) -> None:

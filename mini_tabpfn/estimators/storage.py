@@ -7,7 +7,7 @@ from zipfile import ZipFile
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.archive import HEADER, State, check_version, read_skops
-from mini_tabpfn.estimators.catalogue import estimator_class
+from mini_tabpfn.estimators.catalogue import estimator_class, restore_model
 from mini_tabpfn.migrations import estimators as migrations
 from mini_tabpfn.training.checkpoint import load_network
 
@@ -36,9 +36,7 @@ def load(path: str | Path) -> Any:
     path = Path(path).expanduser()
     file = path / MODEL_FILE if path.is_dir() else path
     try:
-        kind, state = _read(file)
-        estimator = estimator_class(kind)()
-        estimator.__setstate__(state)
+        return restore_model(*_read(file))
     except Exception as error:  # a damaged archive can fail in any way
         cause = error.strerror if isinstance(error, OSError) else error
         if not isinstance(error, UserError | OSError):
@@ -46,7 +44,6 @@ def load(path: str | Path) -> Any:
         raise UserError(
             f"cannot load {file}: {cause}; give a file that `save` or `mtp compare` wrote"
         ) from error
-    return estimator
 
 
 def _read(file: Path) -> tuple[str, State]:

@@ -6,6 +6,7 @@ import shlex
 import numpy as np
 import pandas as pd
 
+from mini_tabpfn.estimators.catalogue import AVERAGE
 from mini_tabpfn.evaluation.selection.outcome import Outcome
 from mini_tabpfn.evaluation.selection.preparation import PreparedTable
 from mini_tabpfn.evaluation.selection.search import Trial
@@ -17,6 +18,7 @@ from mini_tabpfn.reporting.text import as_text, say, shorten
 from mini_tabpfn.run_folders.folder import RunFolder
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tabnet.explanation import Explanation
+from mini_tabpfn.tabnet.stability import ImportanceStability
 
 TITLES = {"log_loss": "log loss", "accuracy": "accuracy", "r2": "R²"}
 UNUSED_TITLES = {"identifier": "not used: identifier", "constant": "not used: empty or constant"}
@@ -68,6 +70,8 @@ class ComparisonReport:
         """Print a line of progress."""
         if trial.failure:
             say(_failure(trial))
+        elif trial.name == AVERAGE:  # it fits nothing, and so takes no time of its own
+            say(f"  {_name(trial)}: {self._validation_score(trial)}")
         else:
             say(f"  {_name(trial)}: {self._validation_score(trial)} in {trial.seconds:.1f} s")
 
@@ -93,15 +97,23 @@ class ComparisonReport:
             {"model": name}
             | {_title(key): trial.validation[key] for key in shown}
             | {f"training {_title(loss)}": trial.train[loss], "seconds": round(trial.seconds, 2)}
-            | ({"settings": _settings(trial)} if trial.settings else {})
+            | ({"settings": _settings(trial)} if trial.settings and name != AVERAGE else {})
             for name, trial in best.items()
         ]
         self.report.table(pd.DataFrame(rows), "Validation rows", show=True)
+        if AVERAGE in best:
+            self.tell(
+                f"average is the mean of {join_names(list(best[AVERAGE].settings['members']))}. "
+                "The validation rows picked them, so its scores are cross-validated."
+            )
         self.tell(
             f"Chosen: {chosen.name}, with {self._validation_score(chosen)} (mean baseline "
             f"{_format_score(best['mean'].validation[self.metric])}) and training {_title(loss)} "
             f"{_format_score(chosen.train[loss])}."
         )
+        if chosen.name == AVERAGE and "mini_tabpfn" in chosen.settings["members"]:
+            lacks = "explanations" if self.classify else "intervals or explanations"
+            self.tell(f"An average gives no {lacks}. For those, add models=mini_tabpfn.")
         if (count := len(outcome.split.validation.y)) < FEW_ROWS:
             self.tell(f"Validation rows are few ({count}), so other rows could change the choice.")
 
@@ -182,8 +194,8 @@ class ComparisonReport:
         self.report.table(top.rename_axis("column").reset_index(name="importance"))
         self.report.bar_chart("importances", top, f"Change in {_title(self.metric)} when shuffled")
 
-    def add_model_details(self, outcome: Outcome) -> None:
-        """Add the linear model's coefficients and TabNet's masks, whichever model won."""
+    def add_coefficients(self, outcome: Outcome) -> None:
+        """Add the linear model's coefficients, whichever model won."""
         best = outcome.best
         if "linear" in best and hasattr(best["linear"].estimator.model_, "coef_"):
             weights = best["linear"].estimator.coefficients()
@@ -201,8 +213,12 @@ class ComparisonReport:
                 products = [f"{as_text(slope)} x {term}" for term, slope in terms]
                 line = " + ".join([*products, as_text(intercept)]).replace(" + -", " - ")
                 self.tell(f"The linear model: {self.target} = {line}")
-        if "tabnet" in best and (tabnet := best["tabnet"].estimator).network_ is not None:
-            _add_masks(self.report, tabnet.explain(outcome.split.validation.x.iloc[:MAX_POINTS]))
+
+    def add_tabnet(self, explanation: Explanation, stability: ImportanceStability) -> None:
+        """Add TabNet's masks and importances, unless it had nothing to learn."""
+        if explanation.n_features:
+            _add_masks(self.report, explanation)
+            _add_stability(self.report, explanation, stability)
 
     def save(self) -> None:
         """Write report.md, ending with how each column was read and how to use the saved model."""
@@ -225,7 +241,8 @@ def _add_masks(report: Report, explanation: Explanation) -> None:
     report.heading("TabNet's masks")
     report.text(
         "Darker cells have more of a step's attention, averaged over members. "
-        f"Two steps share {explanation.overlap:.0%} of their masks on average."
+        f"Two steps share {explanation.overlap:.0%} of their masks on average. "
+        f"Of a row's features, {explanation.any_step_active_share:.0%} are active in some step."
     )
     shares = [f"{share:.0%}" for share in explanation.active_share]
     report.table(
@@ -243,6 +260,29 @@ def _add_masks(report: Report, explanation: Explanation) -> None:
             axes.set(title=title, xlabel="validation row")
             axes.grid(False)
         axes.figure.colorbar(image, label="mask value")
+
+
+def _add_stability(
+    report: Report, explanation: Explanation, stability: ImportanceStability
+) -> None:
+    """Add a section with TabNet's importances, and how much they change with the seed."""
+    count = len(stability.importances)
+    source = f"This is measured on the training rows, over {count} fits with different seeds."
+    if stability.n_averaged > 1:
+        source = (
+            f"This is estimated on the validation rows, from the {count} members of one fit. "
+            "tabnet_seeds=5 measures it over five fits."
+        )
+    report.heading("TabNet's importances over seeds")
+    if not math.isnan(correlation := stability.rank_correlation):
+        report.text(f"The importances of two seeds have a rank correlation of {correlation:.2f}.")
+    report.text(f"std is the standard deviation of a column's importance over seeds. {source}")
+    table = stability.to_frame().round(4)
+    active = pd.Series(explanation.column_active_share, explanation.columns)
+    table["active in rows"] = active.map("{:.0%}".format)
+    report.table(table.head(MAX_COLUMNS).reset_index())
+    for note in stability.notes():
+        report.text(note)
 
 
 def _describe(split: TableSplit) -> str:
@@ -267,4 +307,6 @@ def _format_score(value: float) -> str:
 
 
 def _settings(trial: Trial) -> str:
+    if "members" in trial.settings:
+        return f"members={','.join(trial.settings['members'])}"
     return " ".join(f"{key}={as_text(value)}" for key, value in trial.settings.items())

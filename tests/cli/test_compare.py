@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import skops.io
 
-from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model
+from mini_tabpfn.estimators.catalogue import CANDIDATES, CHOICES, make_model
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model, save_model
 from mini_tabpfn.evaluation.selection import splits
 from mini_tabpfn.evaluation.selection.comparison import predict
@@ -81,11 +81,19 @@ def test_the_saved_model_predicts_and_flags_extrapolation(mtp, printing):
 def test_all_candidates_answer_on_twelve_rows_and_only_the_chosen_is_tested(mtp, trained_run):
     result = mtp("compare", *FILES, "target=seconds", f"run={trained_run}")
     table, chosen = scores(result.folder).mae.unstack(), result.manifest["chosen"]
-    assert set(table["validation"].dropna().index) == set(CANDIDATES)
+    assert set(table["validation"].dropna().index) == set(CHOICES)
     assert table["validation"].idxmin() == chosen
     assert set(table["test"].dropna().index) == {chosen, "mean"}
-    assert "features active" in (result.folder / "report.md").read_text()
+    report = (result.folder / "report.md").read_text()
+    assert "features active" in report and "from the 8 members of one fit" in report
     assert (result.folder / "masks.png").exists()
+
+
+def test_more_tabnet_seeds_measure_the_stability_of_its_importances(compare):
+    result, _ = compare(shop(60), "target=price", "models=tabnet", "tabnet_seeds=2")
+    section = (result.folder / "report.md").read_text().split("importances over seeds")[1]
+    assert "over 2 fits" in section and "rank correlation of 1.00" in section
+    assert section.index("| size |") < section.index("| town |")
 
 
 def test_test_rows_change_nothing_but_the_test_scores(mtp, printing, tmp_path):
@@ -196,6 +204,9 @@ def test_a_damaged_model_is_refused_and_runs_nothing(damage, mtp, printing, tmp_
     ("words", "cause"),
     [
         (["models=[xgboost]"], "xgboost"),
+        (["models=[mean,linear,average]"], "two more models"),
+        (["tabnet_seeds=0"], "from 1 up"),
+        (["tabnet_seeds=3"], "add tabnet"),
         ([FILES[0]], "either data="),
         (["order_by=size", "group_by=town"], "one way"),
         (["order_by=town"], "number or a date"),

@@ -47,5 +47,10 @@ def run(config: Config, folder: RunFolder) -> None:
     report.add_test(headline, outcomes)
     importances = comparison.importances(chosen.estimator, split.validation, metric, config.seed)
     report.add_importances(chosen, importances)
-    report.add_model_details(headline)
+    report.add_coefficients(headline)
+    if tabnet := headline.best.get("tabnet"):
+        explanation, stability = comparison.tabnet_diagnostics(
+            tabnet.estimator, split.train, split.validation, config.tabnet_seeds
+        )
+        report.add_tabnet(explanation, stability)
     report.save()

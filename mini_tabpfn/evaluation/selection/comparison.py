@@ -12,6 +12,8 @@ from mini_tabpfn.estimators.importance import permutation_importance
 from mini_tabpfn.estimators.scoring import MIN_PROBABILITY
 from mini_tabpfn.evaluation.metrics import classification_metrics, regression_metrics
 from mini_tabpfn.tables.reading import Labelled
+from mini_tabpfn.tabnet.explanation import Explanation
+from mini_tabpfn.tabnet.stability import ImportanceStability
 
 Scores = dict[str, float]
 
@@ -21,6 +23,7 @@ HIGHER_IS_BETTER = ("accuracy", "auc")
 # Diagnostics use a sample of the rows, so that they take less time than the fits do.
 MAX_SAMPLE_ROWS = 5000  # for training scores and the search for leaks
 MAX_SHUFFLED_CELLS, MIN_SHUFFLED_ROWS, MAX_SHUFFLES = 20_000, 100, 5  # for importances
+MAX_EXPLAINED_ROWS = 2000  # for TabNet's masks
 
 
 def choose_metric(requested: str | None, validation: Labelled) -> str:
@@ -75,6 +78,19 @@ def importances(estimator: Any, validation: Labelled, metric: str, seed: int) ->
     return permutation_importance(
         estimator, x, y, lambda *args: as_loss(score(*args), metric), repeats, seed
     ).sort_values(ascending=False, kind="stable")
+
+
+def tabnet_diagnostics(
+    tabnet: Any, train: Labelled, validation: Labelled, n_seeds: int
+) -> tuple[Explanation, ImportanceStability]:
+    """Return a fitted TabNet's masks on validation rows, and the stability of its importances.
+
+    With one seed the stability is estimated from the members. More seeds each cost a fit.
+    """
+    explanation = tabnet.explain(validation.x.iloc[:MAX_EXPLAINED_ROWS])
+    if n_seeds == 1:
+        return explanation, explanation.stability
+    return explanation, tabnet.importance_stability(train.x, train.y, n_seeds)
 
 
 def sample_rows(table: Labelled, max_rows: int = MAX_SAMPLE_ROWS) -> tuple[pd.DataFrame, pd.Series]:

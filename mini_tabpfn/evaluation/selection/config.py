@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.catalogue import CANDIDATES, check_models
+from mini_tabpfn.estimators.catalogue import AVERAGE, CHOICES, check_models
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 
 
@@ -23,8 +23,9 @@ class SelectionConfig:
     split: str = "auto"
     validation_share: float = 0.2
     test_share: float = 0.2
-    models: list[str] = field(default_factory=lambda: list(CANDIDATES))
+    models: list[str] = field(default_factory=lambda: list(CHOICES))
     tune: int = 0
+    tabnet_seeds: int = 1
     metric: str | None = None
     run: Path | None = None
     kind: str = "auto"
@@ -36,7 +37,7 @@ class SelectionConfig:
 
     def __post_init__(self) -> None:
         check_kind(self.kind)
-        check_models(self.models)
+        check_models(self.models, CHOICES)
         if list(self.files) not in (["data"], ["train", "validation", "test"]):
             raise UserError("give either data=FILE, or all of train=, validation= and test=")
         if self.split not in ("auto", "random"):
@@ -50,7 +51,13 @@ class SelectionConfig:
         if not min(self.shares) > 0:
             raise UserError("validation_share and test_share must be above 0, and sum to below 1")
         if not self.models:
-            raise UserError(f"models is empty; choose from {', '.join(CANDIDATES)}")
+            raise UserError(f"models is empty; choose from {', '.join(CHOICES)}")
+        if AVERAGE in self.models and len(set(self.models) - {AVERAGE, "mean"}) < 2:
+            raise UserError("average needs two more models besides mean; add them to models=")
+        if self.tabnet_seeds < 1:
+            raise UserError(f"tabnet_seeds is {self.tabnet_seeds}; give a number from 1 up")
+        if self.tabnet_seeds > 1 and "tabnet" not in self.models:
+            raise UserError("tabnet_seeds= fits TabNet again; add tabnet to models=")
         if self.tune < 0 or not 0 <= self.seed < 2**32:
             raise UserError("tune and seed must be from 0 up, and seed below 2**32")
 

@@ -1,11 +1,13 @@
 """Search and test on one split, and decide which split's test score is the headline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from mini_tabpfn.estimators.catalogue import AVERAGE
+from mini_tabpfn.evaluation.selection.averaging import average_trial
 from mini_tabpfn.evaluation.selection.comparison import (
     HIGHER_IS_BETTER,
     Scores,
@@ -33,7 +35,7 @@ class Outcome:
     trials : list of Trial
         Every trial, without its estimator.
     best : dict of str to Trial
-        The best trial of each candidate that could be fitted.
+        The best trial of each candidate that could be fitted, and the average of the best.
     chosen : Trial
         The winner.
     predicted : ndarray
@@ -66,15 +68,19 @@ def search_and_test(
 
     `on_trial` is called after each fit, and `checkpoint` is as for `run_trials`.
     """
-    trials = []
+    trials: list[Trial] = []
 
-    def recorded() -> Iterator[Trial]:
-        for trial in run_trials(config, split.train, split.validation, checkpoint):
-            on_trial(trial)
-            trials.append(replace(trial, estimator=None))
-            yield trial
+    def record(trial: Trial) -> Trial:
+        on_trial(trial)
+        trials.append(replace(trial, estimator=None))
+        return trial
 
-    best, chosen = choose(recorded(), config.models, metric)
+    fitted = run_trials(config, split.train, split.validation, checkpoint)
+    best, chosen = choose(map(record, fitted), config.models, metric)
+    if AVERAGE in config.models:
+        rows = split.train, split.validation, split.folds
+        average = record(average_trial(config, trials, best, *rows, metric, checkpoint))
+        best, chosen = choose([*best.values(), average], config.models, metric)
     predicted = predict(chosen.estimator, split.test.x)
     test = score_predictions(chosen.estimator, predicted, split.test.y)
     mean_test = score(best["mean"].estimator, split.test.x, split.test.y)

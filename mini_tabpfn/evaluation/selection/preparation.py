@@ -13,7 +13,7 @@ from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import compared_cells, outcomes_of, row_ids
 from mini_tabpfn.evaluation.selection.dependence import cautious_rules
 from mini_tabpfn.evaluation.selection.leaks import likely_leaks, names_label
-from mini_tabpfn.evaluation.selection.splits import SplitRule, TableSplit, at_random
+from mini_tabpfn.evaluation.selection.splits import SplitRule, TableSplit, at_random, in_folds
 from mini_tabpfn.tables.reading import Labelled, Reader
 from mini_tabpfn.tables.schema import Schema, refusing_stray_text
 
@@ -120,8 +120,7 @@ def _split_as_asked(table: Labelled, config: SelectionConfig) -> TableSplit:
         return SplitRule("order_by", config.order_by).split(table, config)
     if config.group_by:
         return SplitRule("group_by", config.group_by).split(table, config)
-    sides, note = at_random(table.x, table.y, table.classify, config.shares, config.seed)
-    return TableSplit.of(table, sides, note)
+    return at_random(table, config.shares, config.seed)
 
 
 def _read_three_files(config: SelectionConfig) -> list[Labelled]:
@@ -145,7 +144,7 @@ def _given_split(train: Labelled, validation: Labelled, test: Labelled) -> Table
     train_ids, other_ids = np.split(row_ids(rows), [len(train.y)])
     shared = np.isin(other_ids, train_ids).sum()
     note = f"{shared:,} validation or test rows repeat a training row: scores may flatter."
-    return TableSplit(*parts, note if shared else "")
+    return TableSplit(*parts, in_folds(other_ids[: len(validation.y)]), note if shared else "")
 
 
 def _fit_schema(train: Labelled, config: SelectionConfig) -> Schema:

@@ -10,11 +10,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import CANDIDATES, make_model, trial_settings
-from mini_tabpfn.evaluation.selection.comparison import Scores, as_loss, sample_rows, score
+from mini_tabpfn.evaluation.selection.comparison import (
+    Scores,
+    as_loss,
+    predict,
+    sample_rows,
+    score_predictions,
+)
 from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.tables.reading import Labelled
 
@@ -37,6 +45,8 @@ class Trial:
         The time to fit, and to predict the validation rows.
     failure : str
         Why it could not be fitted. A trial that failed has no scores.
+    predicted : dict of str to ndarray
+        The predictions or probabilities behind those scores, under "train" and "validation".
     """
 
     name: str
@@ -46,6 +56,12 @@ class Trial:
     validation: Scores = field(default_factory=dict)
     seconds: float = math.nan
     failure: str = ""
+    predicted: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def score(self, side: str, x: pd.DataFrame, y: pd.Series) -> Scores:
+        """Score the estimator on some rows, and keep its predictions under `side`."""
+        self.predicted[side] = predict(self.estimator, x)
+        return score_predictions(self.estimator, self.predicted[side], y)
 
 
 def run_trials(
@@ -78,9 +94,9 @@ def run_trials(
             trial, start = Trial(name, settings, estimator), time.perf_counter()
             try:
                 estimator.fit(train.x, train.y)
-                trial.validation = score(estimator, validation.x, validation.y)
+                trial.validation = trial.score("validation", validation.x, validation.y)
                 trial.seconds = time.perf_counter() - start
-                trial.train = score(estimator, *sample_rows(train))
+                trial.train = trial.score("train", *sample_rows(train))
             except (ValueError, RuntimeError, MemoryError) as error:
                 trial.failure = str(error) or repr(error)
             yield trial

@@ -20,8 +20,10 @@ from mini_tabpfn.tables.columns import Column
 from mini_tabpfn.tables.reading import Labelled
 
 SIDES = ("train", "validation", "test")
+VALIDATION = SIDES.index("validation")
 TARGET_BINS = 10  # a numeric target is stratified by its deciles
 NATURAL_REPEATS = 20  # rows that repeat this often on average may be separate events, not copies
+FOLDS = 10  # of the validation rows, in which a choice that they make is cross-validated
 MIN_FILLED = 0.9  # the share of the rows that must have a time, for a split by time
 
 
@@ -44,8 +46,14 @@ class SplitRule:
         """Return each row's side."""
         if self.key == "order_by":
             return by_time(table.x[self.column], shares)
-        ids = table.x[self.column].factorize(use_na_sentinel=False)[0]
-        return by_group(ids, table.y, table.classify, shares, seed)
+        return by_group(self._ids(table), table.y, table.classify, shares, seed)
+
+    def _ids(self, table: Labelled) -> np.ndarray:
+        """Return each row's time, or the number of its group."""
+        column = table.x[self.column]
+        if self.key == "order_by":
+            return times_of(column)
+        return column.factorize(use_na_sentinel=False)[0]
 
     def split(self, table: Labelled, config: SelectionConfig) -> "TableSplit":
         """Split a table in three."""
@@ -56,7 +64,8 @@ class SplitRule:
             if undated := table.x[self.column].isna().sum():
                 note += f" Rows without it train: {undated:,}."
         sides = self.sides(table, config.shares, config.seed)
-        return replace(TableSplit.of(table, sides, note).without(self.hidden), rule=self)
+        folds = in_folds(self._ids(table)[sides == VALIDATION], self.key == "order_by")
+        return replace(TableSplit.of(table, sides, folds, note).without(self.hidden), rule=self)
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,8 @@ class TableSplit:
     ----------
     train, validation, test : Labelled
         The parts. Those of one file are indexed by position among the file's labelled rows.
+    folds : ndarray of shape (validation rows,)
+        The fold of each validation row. Rows that must share a side also share a fold.
     note : str
         Sentences for the user on how the parts were made.
     rule : SplitRule or None
@@ -76,15 +87,16 @@ class TableSplit:
     train: Labelled
     validation: Labelled
     test: Labelled
+    folds: np.ndarray
     note: str
     rule: SplitRule | None = None
 
     @classmethod
-    def of(cls, table: Labelled, sides: np.ndarray, note: str) -> Self:
+    def of(cls, table: Labelled, sides: np.ndarray, folds: np.ndarray, note: str) -> Self:
         """Put each row of a table on its side."""
         masks = (sides == side for side in range(len(SIDES)))
         train, validation, test = (replace(table, x=table.x[m], y=table.y[m]) for m in masks)
-        return cls(train, validation, test, note)
+        return cls(train, validation, test, folds, note)
 
     @property
     def parts(self) -> tuple[Labelled, Labelled, Labelled]:
@@ -111,25 +123,14 @@ class TableSplit:
         return labels[~labels.isin(self.train.y.astype(str))].tolist()
 
 
-def at_random(
-    x: pd.DataFrame, y: pd.Series, classify: bool, shares: Sequence[float], seed: int
-) -> tuple[np.ndarray, str]:
+def at_random(table: Labelled, shares: Sequence[float], seed: int) -> TableSplit:
     """Split at random, stratified by the target, and keep copies of a row on one side.
 
     The exception is a table whose rows cannot help repeating: three yes/no columns allow only eight
-    distinct rows. There each repeat counts as a row of its own.
-
-    Returns
-    -------
-    sides : ndarray of shape (rows,)
-        Each row's side.
-    note : str
-        Sentences for the user, which say what became of repeated rows.
+    distinct rows. There each repeat counts as a row of its own. The split's note says which.
     """
-    rows, note = (
-        compared_cells(x, y, classify),
-        "The split is random, and stratified by the target.",
-    )
+    rows = compared_cells(table.x, table.y, table.classify)
+    note = "The split is random, and stratified by the target."
     ids = row_ids(rows)
     distinct, possible = ids.max() + 1, math.prod(rows.nunique(dropna=False).tolist())
     if len(ids) >= NATURAL_REPEATS * distinct and len(ids) > possible:
@@ -137,7 +138,17 @@ def at_random(
         note += f" Only {distinct} rows are distinct, so repeats count as separate rows."
     elif distinct < len(ids):
         note += f" {len(ids) - distinct:,} repeated rows stay on the side of their first copy."
-    return by_group(ids, y, classify, shares, seed), note
+    sides = by_group(ids, table.y, table.classify, shares, seed)
+    return TableSplit.of(table, sides, in_folds(ids[sides == VALIDATION]), note)
+
+
+def in_folds(ids: np.ndarray, consecutive: bool = False) -> np.ndarray:
+    """Return each row's fold, which rows with the same id share.
+
+    The ids are dealt to the folds in turn, or with `consecutive` in runs, as suits times.
+    """
+    distinct, ranks = np.unique(ids, return_inverse=True)
+    return ranks * FOLDS // len(distinct) if consecutive else ranks % FOLDS
 
 
 def by_group(

@@ -12,7 +12,7 @@ from mini_tabpfn.evaluation.selection.config import SelectionConfig
 from mini_tabpfn.evaluation.selection.copies import compared_cells, row_ids
 from mini_tabpfn.evaluation.selection.dependence import cautious_rules
 from mini_tabpfn.evaluation.selection.leaks import likely_leaks
-from mini_tabpfn.evaluation.selection.splits import TableSplit, at_random
+from mini_tabpfn.evaluation.selection.splits import at_random
 from mini_tabpfn.tables.options import ReadOptions
 from mini_tabpfn.tables.reading import Labelled
 from mini_tabpfn.tables.schema import Schema
@@ -79,5 +79,5 @@ def test_a_measurement_is_not_taken_for_an_id_that_hides_copies():
 def test_the_petals_of_the_iris_are_no_leak():
     x, y = load_iris(return_X_y=True, as_frame=True)
     for seed in range(6):
-        split = TableSplit.of(Labelled(x, y, True, 0), *at_random(x, y, True, CONFIG.shares, seed))
+        split = at_random(Labelled(x, y, True, 0), CONFIG.shares, seed)
         assert likely_leaks(Schema.fit(split.train.x), split.train, split.validation) == {}
