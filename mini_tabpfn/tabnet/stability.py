@@ -62,6 +62,6 @@ class ImportanceStability:
             return []
         return [
             f"The order of the importances depends on the seed: two seeds correlate by "
-            f"{correlation:.2f}. Raise n_estimators or sparsity, or join correlated columns in "
+            f"{correlation:.2f}. Raise n_estimators, or join correlated columns in "
             "feature_groups."
         ]
