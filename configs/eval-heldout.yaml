@@ -1,1 +1,4 @@
-defaults: [base, _self_]
+defaults:
+  - base
+  - prior: null # that of the run
+  - _self_

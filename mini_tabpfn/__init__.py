@@ -11,6 +11,9 @@ _MODULE_OF = {
     "MiniTabPFNRegressor": "mini_tabpfn.estimators.pfn",
     "TabNetClassifier": "mini_tabpfn.tabnet.estimators",
     "TabNetRegressor": "mini_tabpfn.tabnet.estimators",
+    "allow_imports": "mini_tabpfn.user_code",
+    "load_preset": "mini_tabpfn.workbench",
+    "load_run": "mini_tabpfn.workbench",
     "load": "mini_tabpfn.estimators.storage",
     "upgrade_pickle": "mini_tabpfn.estimators.storage",
 }

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from user_package import forget_package, save_files
 
+from mini_tabpfn import user_code
 from mini_tabpfn.cli.main import main
 
 
@@ -53,6 +55,24 @@ class Mtp:
 @pytest.fixture
 def mtp(tmp_path):
     return Mtp(tmp_path / "runs")
+
+
+@pytest.fixture
+def forgetting_imports(monkeypatch):
+    """A test's own package `my_lab`, and the imports that it allows, do not outlive it."""
+    monkeypatch.setattr(user_code, "_allowed", [])
+    yield
+    forget_package()
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, forgetting_imports):
+    """A working directory outside the checkout. The package of docs/extending.md is importable."""
+    save_files("docs/extending.md", tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    return tmp_path / "site/my_lab"
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ A page's blocks run in order, in a temporary folder that holds docs/examples:
 - In a shell block, each `mtp` command composes and checks its config, as with `--cfg`. It runs for
   real if the page's Python names its `runs_dir`. Other programs are not started.
 - A block on the line after `<!-- fragment -->` is only a piece of some file, and is left out.
+- A block on the line after `<!-- file: PATH -->` is saved there first, and can be imported.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
+from user_package import save_files
 
 from mini_tabpfn.cli.main import main
 
@@ -28,7 +30,7 @@ def code_blocks(page):
     text = (ROOT / page).read_text(encoding="utf-8")
     lines = ["", *text.splitlines()]
     for token in MarkdownIt().parse(text):
-        if token.type == "fence" and lines[token.map[0]].strip() != "<!-- fragment -->":
+        if token.type == "fence" and not lines[token.map[0]].startswith("<!-- f"):
             if token.info == "python":
                 yield "python", "\n" * (token.map[0] + 1) + token.content
             elif token.info in ("sh", "bash"):
@@ -63,9 +65,11 @@ PAGES = ["README.md", *sorted(f"docs/{file.name}" for file in ROOT.glob("docs/*.
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(code_blocks(page))])
-def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, forgetting_imports):
     shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
     monkeypatch.chdir(tmp_path)
+    save_files(page, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     blocks, namespace = list(code_blocks(page)), {"__name__": "__main__"}
     python = "".join(code for language, code in blocks if language == "python")
     for language, code in blocks:

@@ -44,7 +44,11 @@ def test_no_script_imports_the_command_line():
 
 @pytest.mark.parametrize(
     ("folder", "extras"),
-    [("mini_tabpfn", ["explain"]), ("scripts", ["benchmark"]), ("tests", ["dev", "tensorboard"])],
+    [
+        ("mini_tabpfn", ["explain", "hdf5"]),
+        ("scripts", ["benchmark"]),
+        ("tests", ["dev", "hdf5", "tensorboard"]),
+    ],
 )
 def test_every_imported_package_is_declared(folder, extras):
     own = {"mini_tabpfn", *(file.stem for file in (ROOT / folder).glob("*.py"))}
@@ -60,4 +64,6 @@ def test_every_imported_package_is_declared(folder, extras):
 def test_every_installed_requirement_is_pinned():
     lines = (ROOT / "scripts/constraints.txt").read_text().splitlines()
     pinned = {canonicalize_name(line.partition("==")[0]) for line in lines}
-    assert declared("dev", "explain", "joblib", "slurm", "tensorboard") - pinned == {"mini-tabpfn"}
+    assert declared("dev", "explain", "hdf5", "joblib", "slurm", "tensorboard") - pinned == {
+        "mini-tabpfn"
+    }

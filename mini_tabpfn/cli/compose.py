@@ -8,10 +8,11 @@ the command's dataclass again, because it accepts `+model.widht=3` without a wor
 import csv
 import difflib
 import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import is_dataclass
+from dataclasses import asdict, is_dataclass, make_dataclass
 from importlib import import_module
 from pathlib import Path
 from types import NoneType, UnionType
@@ -19,16 +20,18 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_dump
 
-from mini_tabpfn.cli.configs.shared import CommandConfig
 from mini_tabpfn.cli.hydra_internals import config_loader
+from mini_tabpfn.cli.sections import OPEN_SECTIONS
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import jsonable
+from mini_tabpfn.user_code import TARGET, UserConfig, targets_in
 
 BRACKETED = r'\[(?:"[^"]*"|[^"\]])*\]'  # a list, whose items may hold a ] inside double quotes
 
@@ -48,12 +51,12 @@ class Composer:
         self.command = command
         self.config_class = command_module("configs", command).Config
         self.types = dict(typed_keys(self.config_class))
-        self.schema = OmegaConf.structured(self.config_class)
-        for key, kind in self.types.items():
-            if is_dataclass(kind):
-                # Start from the class. A default instance would already have derived its seeds.
-                OmegaConf.update(self.schema, key, OmegaConf.structured(kind), merge=False)
-        self.defaults: Any = OmegaConf.to_container(self.schema)
+        hints = get_type_hints(self.config_class)
+        self.sections = {
+            key: OPEN_SECTIONS[kind] for key, kind in hints.items() if kind in OPEN_SECTIONS
+        }
+        usual = {name: section.classes[0] for name, section in self.sections.items()}
+        self.defaults: Any = OmegaConf.to_container(self._schema(usual))
 
         if config_dir and not config_dir.is_dir():
             raise UserError(f"--config-dir {config_dir} is not a folder; check the path")
@@ -61,18 +64,82 @@ class Composer:
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Let Hydra compose all but the text keys. Its own settings come under `hydra`."""
-        ConfigStore.instance().store("schema", self.defaults)
-        words = [word for word in overrides if not self.is_text(word)]
+        ConfigStore.instance().store("schema", self.defaults | {name: {} for name in self.sections})
+        words = [self._may_add(word) for word in overrides if not self.is_text(word)]
         with self.one_line_errors():
             return self.loader.load_configuration(self.command, words, mode)
 
-    def check(self, composed: DictConfig, overrides: Sequence[str]) -> CommandConfig:
-        """Build the command's dataclass, whose `__post_init__` checks names and ranges."""
-        pairs = (split_override(word) for word in overrides if self.is_text(word))
-        texts = {key: read_text(self.types[key], text) for key, text in pairs}
+    def check(self, composed: DictConfig, overrides: Sequence[str]) -> Any:
+        """Build the command's dataclass, whose `__post_init__` checks names and ranges.
+
+        Its `imports` gain each class that it names, since this config is the user's own.
+        """
+        typed = dict(split_override(word) for word in overrides if self.is_text(word))
         with self.one_line_errors():
             job = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-            return build(self.config_class, OmegaConf.merge(self.schema, job), texts)
+            classes = {name: self._class_of(name, job, typed) for name in self.sections}
+            merged: Any = OmegaConf.merge(self._schema(classes), job)
+            ready = {name: self._section(name, classes[name], merged, typed) for name in classes}
+            config = build(self.config_class, merged, self._texts(typed, "") | ready)
+        config.imports = [*dict.fromkeys([*config.imports, *targets_in(asdict(config))])]
+        return config
+
+    def _schema(self, classes: Mapping[str, type | None]) -> DictConfig:
+        """Return the command's keys with their types, given the class of each open section."""
+        fields = [(name, Any, None) for name in self.sections]
+        closed = make_dataclass("Config", fields, bases=(self.config_class,), kw_only=True)
+        schema = OmegaConf.structured(closed)
+        for key, kind in {**self.types, **classes}.items():
+            if is_dataclass(kind):
+                # Start from the class. A default instance would already have derived its seeds.
+                OmegaConf.update(schema, key, OmegaConf.structured(kind), merge=False)
+        return schema
+
+    def _may_add(self, word: str) -> str:
+        """Let a word set a key that an open section's YAML leaves out. `check` finds a typo."""
+        section, *rest = split_override(word)[0].split(".")
+        return f"++{word}" if section in self.sections and len(rest) == 1 else word
+
+    def _class_of(self, name: str, job: DictConfig, typed: dict[str, str]) -> type | None:
+        """Return the class of an open section, or None for an optional one that is left out."""
+        keys: Any = OmegaConf.to_container(job[name]) if OmegaConf.is_dict(job.get(name)) else {}
+        keys |= keys_under(name, typed)
+        kind = self.sections[name].choose(keys)
+        if self.sections[name].optional and kind is not UserConfig and "name" not in keys:
+            if keys:
+                raise UserError(f"{name}.{min(keys)} changes a chosen {name}; add {name}=NAME")
+            return None
+        return kind
+
+    def _section(self, name: str, kind: Any, merged: DictConfig, typed: dict[str, str]) -> Any:
+        """Build an open section."""
+        texts = keys_under(name, typed)
+        if kind is UserConfig:
+            # A key of the user's may share its name with a list of ours, and hold anything.
+            for key, text in texts.items():
+                if self._is_list(f"{name}.{key}"):
+                    texts[key] = OverridesParser.create().parse_override(f"{key}={text}").value()
+            merged[name].merge_with(dict.fromkeys(texts))
+            keys: Any = OmegaConf.to_container(merged[name], resolve=True, throw_on_missing=True)
+            return UserConfig(keys | texts)
+        if kind is None:
+            return None
+        for key in texts.keys() - get_type_hints(kind).keys():
+            raise UserError(
+                f"{name}.{key} is not a key of this {name}; see --cfg, or choose another {name}="
+            )
+        return build(kind, merged[name], self._texts(typed, name), f"{name}.")
+
+    def _texts(self, typed: dict[str, str], section: str) -> dict[str, Any]:
+        """Read the text keys of one open section, or with "" those outside all of them."""
+        return {
+            key: read_text(self.types[key], text)
+            for key, text in typed.items()
+            if section == next((name for name in self.sections if key.startswith(f"{name}.")), "")
+        }
+
+    def _is_list(self, key: str) -> bool:
+        return get_origin(without_none(self.types[key])) is list
 
     def expand(self, composed: DictConfig, overrides: Sequence[str]) -> list[list[str]]:
         """Return the overrides of each job in a sweep.
@@ -85,14 +152,16 @@ class Composer:
         parser = OverridesParser.create(self.loader)
         axes = []
         for key, value in dict(map(split_override, words)).items():
-            if not self.is_text(word := f"{key}={value}"):
+            section = key.partition(".")[0]
+            is_users = section in self.sections and TARGET in list(composed.get(section) or ())
+            if not self.is_text(word := f"{key}={value}") or (is_users and self._is_list(key)):
                 with self.one_line_errors():
                     override = parser.parse_override(word)
                     if override.is_sweep_override():
                         axes.append([f"{key}={each}" for each in override.sweep_string_iterator()])
                     else:
                         axes.append([f"{key}={override.get_value_element_as_str()}"])
-            elif get_origin(without_none(self.types[key])) is list:
+            elif self._is_list(key):
                 axes.append([f"{key}={choice}" for choice in swept_lists(value)])
             else:
                 axes.append([f"{key}={choice}" for choice in comma_separated(value) or [""]])
@@ -103,7 +172,13 @@ class Composer:
         kind = without_none(self.types.get(split_override(word)[0]))
         return kind in (str, Path, list[str], list[Path])
 
-    def config(self, overrides: Sequence[str]) -> CommandConfig:
+    def word(self, key: str, value: Any) -> str:
+        """Return the word that gives a key this value, which is of JSON's types."""
+        if self.is_text(f"{key}=") and (value is None or isinstance(value, str)):
+            return f"{key}={value or ''}"
+        return f"{key}={as_typed(value, text=self.is_text(f'{key}='))}"
+
+    def config(self, overrides: Sequence[str]) -> Any:
         """Compose and check the config of one job."""
         return self.check(self.compose(overrides), overrides)
 
@@ -127,7 +202,7 @@ class Composer:
             return f"cannot read {error.override!r}; write key=value, or key=[a,b] for a list"
         if isinstance(error, MissingMandatoryValue):
             return f"{error.full_key} has no value; add {error.full_key}=..."
-        if sweep := re.match("Ambiguous value for argument '(.*)'", first_line):
+        if sweep := re.match("Ambiguous value for argument '(?:[+][+])?(.*)'", first_line):
             return f"{sweep[1]} has several values; add -m to sweep them, or write a list as [a,b]"
         unknown = re.match("Could not override '(.*?)'", first_line)
         if unknown or isinstance(error, ConfigKeyError):
@@ -150,8 +225,15 @@ def typed_keys(section: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield every dotted key of a nested dataclass, with its type."""
     for name, kind in get_type_hints(section).items():
         yield prefix + name, kind
-        if is_dataclass(kind):
-            yield from typed_keys(kind, f"{prefix}{name}.")
+        for each in OPEN_SECTIONS[kind].classes if kind in OPEN_SECTIONS else [kind]:
+            if is_dataclass(each):
+                yield from typed_keys(each, f"{prefix}{name}.")
+
+
+def keys_under(section: str, values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values whose dotted keys lie in a section, by the rest of their keys."""
+    prefix = f"{section}."
+    return {key[len(prefix) :]: value for key, value in values.items() if key.startswith(prefix)}
 
 
 def build(section: Any, node: Any, texts: dict[str, Any], prefix: str = "") -> Any:
@@ -204,6 +286,21 @@ def swept_lists(text: str) -> list[str]:
 def comma_separated(text: str) -> list[str]:
     """Split at the commas that are not inside double quotes."""
     return [item for row in csv.reader(text.splitlines(), skipinitialspace=True) for item in row]
+
+
+def as_typed(value: Any, text: bool = False) -> str:
+    """Write a value in Hydra's grammar, or with `text` as `read_text` reads the items of a list."""
+    if isinstance(value, list):
+        return f"[{','.join(as_typed(item, text) for item in value)}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{as_typed(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if re.fullmatch(r"(?!(null|true|false|inf|nan)$)[a-z_][\w./-]*", value, re.ASCII | re.I):
+        return value
+    if text:
+        return '"' + value.replace('"', '""') + '"'
+    return QuotedString(value, Quote.single).with_quotes()
 
 
 def as_yaml(tree: Any) -> str:

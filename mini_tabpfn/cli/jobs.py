@@ -16,6 +16,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -30,11 +31,13 @@ from mini_tabpfn.cli.hydra_internals import launcher_context
 from mini_tabpfn.cli.parallel import run_until_stopped, stopping_together
 from mini_tabpfn.cli.parent_model import with_parent_model
 from mini_tabpfn.cli.stdout import protect_stdout
+from mini_tabpfn.data.config import FilesConfig
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders.folder import Run, RunFolder, list_runs
 from mini_tabpfn.run_folders.selection import latest_sweep
 from mini_tabpfn.tables.notes import collecting_notes
 from mini_tabpfn.training.config import PROCESS_NUMBER, available_cores
+from mini_tabpfn.user_code import allowing, targets_in
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,16 @@ class Job:
     sweep_job: int | None = None
 
     def run(self) -> None:
-        """Import the command, and run it in a new run folder."""
+        """Run the command. Under torchrun, rank 0 alone has a folder."""
+        if os.environ.get("RANK", "0") == "0":
+            self.run_in_new_folder()
+        elif self.command == "train":
+            with allowing(self.config.imports):
+                command_module("commands", "train").run_worker_rank(self.config, self.overrides)
+
+    def run_in_new_folder(self) -> RunFolder:
+        """Import the command, run it, and return the folder that it has filled."""
         module = command_module("commands", self.command)
-        if os.environ.get("RANK", "0") != "0":  # under torchrun, rank 0 alone has a folder
-            if self.command == "train":
-                module.run_worker_rank(self.config, self.overrides)
-            return
         folder = RunFolder(self.config.runs_dir, self.command, asdict(self.config), self.overrides)
         launchers_handler = signal.getsignal(signal.SIGTERM)
         try:
@@ -65,10 +72,11 @@ class Job:
             folder.record(status="interrupted", error=None)
             raise
         print(f"Run folder: {folder.path}")
+        return folder
 
     def _run_in(self, folder: RunFolder, module: ModuleType) -> None:
         folder.record(sweep_id=self.sweep_id, sweep_job=self.sweep_job)
-        with collecting_notes() as notes:
+        with allowing(self.config.imports), collecting_notes() as notes:
             module.run(self.config, folder)
         # The reports are imported late like the command, since plotting is slow to load.
         if warnings := folder.manifest.get("run_warnings"):
@@ -125,8 +133,21 @@ def job_config(composer: Composer, composed: DictConfig, overrides: list[str]) -
     """Check a job's config, and complete what a training run takes from its `init=`."""
     config = composer.check(composed, overrides)
     if isinstance(config, TrainCommandConfig):
-        return with_parent_model(config, composer, overrides)
+        with allowing(config.imports):
+            if any(targets_in(asdict(config))):
+                _try_users_classes(config)
+            return with_parent_model(config, composer, overrides)
     return config
+
+
+def _try_users_classes(config: TrainCommandConfig) -> None:
+    """Make a user's model and prior once, so that a mistake stops a sweep before its first job."""
+    from mini_tabpfn.data.build import build_source  # these load torch
+    from mini_tabpfn.models.build import build_network
+
+    build_network(config.model, seed=0)
+    if not isinstance(config.prior, FilesConfig):
+        build_source(config.prior, config.seed)
 
 
 def check_outputs(jobs: Sequence[Job]) -> None:
@@ -147,7 +168,7 @@ def unfinished_jobs(jobs: Sequence[Job], earlier: Sequence[Run]) -> list[Job]:
         tries = [run for run in earlier if run.manifest.get("sweep_job") == job.sweep_job]
         if not any(run.status == "finished" for run in tries):
             saves = [run.path for run in tries if (run.path / "checkpoints/last.pt").exists()]
-            resume: dict[str, Path] = {"resume": saves[-1]} if saves else {}
+            resume: dict[str, Any] = {"resume": saves[-1]} if saves else {}
             config = replace(job.config, **resume)
             unfinished.append(replace(job, config=config, sweep_id=earlier[0].sweep_id))
     return unfinished

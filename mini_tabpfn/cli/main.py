@@ -19,7 +19,7 @@ from mini_tabpfn.errors import UserError
 COMMANDS = {
     "sample": "draw tasks from a prior, save them and show what they look like",
     "train": "pretrain a model on a prior",
-    "eval-heldout": "score a run on unseen tasks of its own prior, beside baselines",
+    "eval-heldout": "score a run on unseen tasks of its own prior or another, beside baselines",
     "eval-ood": "score a run on priors shifted along named axes",
     "eval-real": "score a run on real tables, beside baselines",
     "predict": "predict the rows of a file from a labelled file",

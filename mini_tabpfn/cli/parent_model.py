@@ -9,11 +9,13 @@ from copy import copy
 from dataclasses import replace
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import MISSING, OmegaConf
+from omegaconf import OmegaConf
 
 from mini_tabpfn.cli.compose import Composer, split_override
 from mini_tabpfn.cli.configs.train import Config
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.run_folders.folder import jsonable
+from mini_tabpfn.user_code import UserConfig
 
 
 def with_parent_model(config: Config, composer: Composer, overrides: Sequence[str]) -> Config:
@@ -27,19 +29,22 @@ def with_parent_model(config: Config, composer: Composer, overrides: Sequence[st
     # A typed resume= may stand beside the experiment file that the run was started with.
     if config.resume and ("init" in typed or "resume" not in typed):
         raise UserError("init= starts a new run and resume= goes on with one; give only one")
-    chosen = {
-        name: getattr(config.model, name)
-        for name, value in _model_without_defaults(composer, overrides).items()
-        if value != MISSING or f"model.{name}" in typed  # Hydra never sees typed text keys
-    }
-    parent = Parent.load(config.init)
-    model = replace(parent.checkpoint.model, **chosen)
+    parent, model = Parent.load(config.init), config.model
+    if not isinstance(model, UserConfig):  # which only the user can have chosen, with all its keys
+        set_by_hydra = _model_without_preset(composer, overrides)
+        chosen = {
+            name: value
+            for name, value in vars(model).items()
+            if name in set_by_hydra or f"model.{name}" in typed  # it never sees typed text keys
+        }
+        own = parent.checkpoint.model
+        model = type(own)(**jsonable(own) | chosen)
     parent.network(model)  # refuses a misfit before the first job of a sweep starts
     return replace(config, model=model)
 
 
-def _model_without_defaults(composer: Composer, overrides: Sequence[str]) -> dict:
-    """Compose the `model` section with no preset, and with `MISSING` for every default."""
+def _model_without_preset(composer: Composer, overrides: Sequence[str]) -> list[str]:
+    """Return the keys that the `model` section has when it is composed with no default preset."""
     source = next(each for each in composer.loader.get_sources() if each.is_config("train.yaml"))
     primary = source.load_config("train.yaml").config
     primary["defaults"] = [
@@ -48,8 +53,5 @@ def _model_without_defaults(composer: Composer, overrides: Sequence[str]) -> dic
     ]
     bare = copy(composer)
     bare.command = "train_without_model"
-    bare.defaults = composer.defaults | {
-        "model": dict.fromkeys(composer.defaults["model"], MISSING)
-    }
     ConfigStore.instance().store(bare.command, primary)
-    return dict(bare.compose(overrides).model.items_ex(resolve=False))
+    return list(bare.compose(overrides).model)

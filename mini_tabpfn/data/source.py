@@ -1,7 +1,7 @@
 """What the trainer and the evaluations know about where tasks come from.
 
-The built-in source is `data.scm.sampler.Prior`. Any class with the three methods of `TaskSource`
-can take its place; it need not inherit from anything.
+`data.build` makes the built-in ones: the prior, stored tasks and real tables. Any class with the
+three methods of `TaskSource` can take their place; it need not inherit from anything.
 """
 
 from collections.abc import Iterable
@@ -19,6 +19,11 @@ class TaskSize:
     n_features: int
     n_context: int
     n_query: int
+
+    @staticmethod
+    def of(episode: Episode) -> "TaskSize":
+        """Measure an episode."""
+        return TaskSize(len(episode.nominal), len(episode.y_context), len(episode.y_query))
 
     @property
     def n_cells(self) -> int:

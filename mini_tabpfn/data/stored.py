@@ -9,6 +9,7 @@ from mini_tabpfn.data.episode import Episode, TaskSpec
 from mini_tabpfn.errors import UserError
 
 FORMAT_VERSION = 1
+FILES = {"pt": "checkpoints/episodes.pt", "hdf5": "checkpoints/episodes.h5"}  # in its run folder
 
 
 def save_episodes(path: Path, episodes: Iterable[Episode], specs: Iterable[TaskSpec]) -> None:

@@ -41,6 +41,7 @@ from mini_tabpfn.estimators.pretrained import (
     network_to_data,
     predicting,
     ready_network,
+    users_network_to_data,
 )
 from mini_tabpfn.estimators.repeats import merge_repeats
 from mini_tabpfn.estimators.scoring import log_loss
@@ -265,6 +266,11 @@ class _MiniTabPFN(TableEstimator):
             state["network"] = network_to_data(self.ensemble_.network)
             del state["_chunk_rows"]
         return state
+
+    def _stored(self) -> tuple[str, State]:
+        kind, state = super()._stored()
+        networks = {key: users_network_to_data(state[key]) for key in ("checkpoint", "network")}
+        return kind, state | networks
 
     def __setstate__(self, state: State) -> None:
         network = network_from_data(state.pop("network", None))

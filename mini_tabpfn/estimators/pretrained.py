@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.build import build_network, user_config_of
+from mini_tabpfn.models.config import ModelConfig, model_config_class
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
@@ -50,14 +50,27 @@ def network_to_data(network: Any) -> Any:
     config = getattr(network, "config", None)
     if not isinstance(config, ModelConfig) or type(build_network(config, 0)) is not type(network):
         return network
+    return _as_data(network, asdict(config))
+
+
+def users_network_to_data(network: Any) -> Any:
+    """Do the same for a user's network that a config named.
+
+    This is for `save` alone. A pickle keeps the class itself, so it needs no allowed import.
+    """
+    return _as_data(network, dict(config)) if (config := user_config_of(network)) else network
+
+
+def _as_data(network: InContextModel, config: dict[str, Any]) -> dict[str, Any]:
     weights = {name: weight.cpu().numpy() for name, weight in network.state_dict().items()}
-    return {"config": asdict(config), "weights": weights}
+    return {"config": config, "weights": weights}
 
 
 def network_from_data(data: Any) -> Any:
     """Undo `network_to_data`."""
     if not isinstance(data, dict):
         return data
-    network = build_network(ModelConfig(**data["config"]), 0).double()  # which holds float32 too
+    config = model_config_class(data["config"])(**data["config"])
+    network = build_network(config, 0).double()  # which holds float32 too
     network.load_state_dict({name: torch.tensor(array) for name, array in data["weights"].items()})
     return network.eval()

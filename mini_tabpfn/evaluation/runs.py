@@ -2,26 +2,34 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
-from mini_tabpfn.data.scm.config import PRIOR_VERSION, check_prior_version, earlier_prior_note
-from mini_tabpfn.data.scm.sampler import Prior
+from mini_tabpfn.data.build import build_source
+from mini_tabpfn.data.config import SOURCES, SourceConfig
+from mini_tabpfn.data.scm.config import PRIOR_VERSION, PriorConfig, earlier_prior_note
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.data.source import TaskSource
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.models.config import MODEL_KINDS
 from mini_tabpfn.models.interface import InContextModel
-from mini_tabpfn.run_folders.folder import Run, RunFolder
+from mini_tabpfn.run_folders.folder import Run, RunFolder, jsonable
 from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
-from mini_tabpfn.training.checkpoint import Checkpoint, load_checkpoint
-from mini_tabpfn.training.origin import require_built_in
+from mini_tabpfn.training.checkpoint import SCM, Checkpoint, load_checkpoint
+from mini_tabpfn.training.origin import check_source_version
 from mini_tabpfn.training.outcome import training_warnings
+from mini_tabpfn.user_code import targets_in
 
 VARIANTS = "Variants have equal settings and seeds but other weights, and are scored apart."
+
+
+class Unavailable(UserError):
+    """A run is whole, but the user's class or the files that it needs are not to be had."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,8 @@ class EvaluatedRun:
         This run's values of the config keys, seeds aside, that are not the same in all runs.
     prior_label, untrained_label : str
         The names in reports of its prior, and of its model before training.
+    other_prior : SourceConfig, optional
+        The source of the tasks that it is scored on, if that is not its own.
     """
 
     run: str
@@ -47,6 +57,7 @@ class EvaluatedRun:
     settings: Settings
     prior_label: str
     untrained_label: str
+    other_prior: SourceConfig | None = None
 
     @property
     def label(self) -> str:
@@ -55,8 +66,8 @@ class EvaluatedRun:
 
     @property
     def pool(self) -> int | None:
-        """The size of the fixed pool of tasks that it trained on, if it had one."""
-        return self.checkpoint.config["train"].get("task_pool")
+        """The size of the fixed pool of tasks that it trained on, if it is scored on one."""
+        return None if self.other_prior else self.checkpoint.config["train"].get("task_pool")
 
     @property
     def pool_label(self) -> str:
@@ -66,7 +77,7 @@ class EvaluatedRun:
     @property
     def prior_note(self) -> str | None:
         """A sentence for the user, if it learned from an earlier version of the prior."""
-        note = earlier_prior_note(self.checkpoint.prior_version)
+        note = None if self.other_prior else self.checkpoint.prior_note
         return note and f"{self.run} was {note}."
 
     @cached_property
@@ -75,9 +86,40 @@ class EvaluatedRun:
         return self.checkpoint.untrained_network()
 
     def source(self, seeds: Seeds) -> TaskSource:
-        """Return the source of the run's training tasks, set up with the given seeds."""
-        check_prior_version(self.checkpoint.prior_version, self.run)
-        return Prior(self.checkpoint.prior, seeds)
+        """Return the source of the tasks to score it on, set up with the given seeds."""
+        if self.other_prior:
+            return build_source(self.other_prior, seeds)
+        return _own_source(self.checkpoint, seeds, self.run)
+
+    @property
+    def prior(self) -> PriorConfig:
+        """The built-in prior that it is scored on, from which shifts start."""
+        if isinstance(prior := self.other_prior or self.checkpoint.prior, PriorConfig):
+            return prior
+        raise UserError(f"prior={prior.name} has no axes to shift; give one such as prior=default")
+
+    def scored_on(self, prior: SourceConfig) -> Self:
+        """Return the run, to be scored on the tasks of this source in place of its own."""
+        return replace(self, other_prior=prior, prior_label=prior.name)
+
+
+def _own_source(checkpoint: Checkpoint, seeds: Seeds, run: str) -> TaskSource:
+    source = build_source(checkpoint.source_config, seeds)
+    check_source_version(checkpoint, source, run)
+    return source
+
+
+def seen_tables_warning(
+    run: str, checkpoint: Checkpoint, tables: Mapping[str, str | None]
+) -> list[str]:
+    """Return a warning if the run learned from any of these tables, given as SHA-256 by name."""
+    seen = checkpoint.real_tables
+    both = [name for name, digest in tables.items() if digest in seen or name in seen.values()]
+    warning = (
+        f"{Path(run).name}: It was trained or validated on tables with the name or the content of "
+        f"{', '.join(both)}, so its scores on them may be too good."
+    )
+    return [warning] if both else []
 
 
 def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
@@ -98,8 +140,6 @@ def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
         manifest's `run_warnings`.
     """
     loaded = {run: load_checkpoint(file) for run, file in files.items()}
-    for run, checkpoint in loaded.items():
-        require_built_in(checkpoint, run)
     distinct = {(_settings_and_seeds(c), _digest(c)): (run, c) for run, c in loaded.items()}
     for number, file in enumerate(files.values(), 1):
         folder.copy_checkpoint(file, "model.pt" if len(files) == 1 else f"model-{number}.pt")
@@ -132,12 +172,25 @@ def _settings_and_seeds(checkpoint: Checkpoint) -> str:
 
 def _recipe(checkpoint: Checkpoint) -> dict[str, Any]:
     """All that tells runs apart, seeds aside. Keys that a checkpoint lacks have their defaults."""
-    sections = {"model": asdict(checkpoint.model), "prior": asdict(checkpoint.prior)}
+    sections = {"model": jsonable(checkpoint.model), "prior": _prior_settings(checkpoint)}
     init = checkpoint.config.get("init")
     return recipe_of(checkpoint.config | sections) | {
         "init": init and f"{init['run']}@{init['sha256'][:8]}",
-        "prior_version": checkpoint.prior_version,
+        "prior_version": checkpoint.prior_version
+        if checkpoint.task_source == SCM
+        else PRIOR_VERSION,
     }
+
+
+def _prior_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The settings of a run's source. Files count by their name and content, wherever they lie."""
+    if checkpoint.task_source == SCM:
+        return asdict(checkpoint.prior)
+    settings = {"name": checkpoint.task_source} | checkpoint.config["prior"]
+    if checkpoint.task_source in SOURCES:
+        settings["path"] = f"{Path(settings['path']).name}@{settings.pop('sha256')[:8]}"
+        settings.pop("tables_seen", None)
+    return settings | {"version": checkpoint.prior_version}
 
 
 def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
@@ -152,7 +205,7 @@ def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:
     models = differing_settings([{"model": recipe["model"]} for recipe in recipes])
     runs = []
     for i, (run, checkpoint) in enumerate(checkpoints.items()):
-        prior = label_of(priors[i]) or checkpoint.prior.name
+        prior = label_of(priors[i]) or _prior_settings(checkpoint)["name"]
         start = f"untrained {label_of(models[i])}".strip()
         runs.append(EvaluatedRun(run, checkpoint, checkpoint.network(), settings[i], prior, start))
     return runs
@@ -165,20 +218,24 @@ def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd
     -------
     listing : list of dict
         One row for each run. The status of a finished training run becomes `newer` if its
-        prior has a newer version, and `damaged` if one of its files cannot be read.
+        prior has a newer version, `damaged` if one of its files cannot be read, and `unavailable`
+        if it needs a user's class or files that are not to be had.
     histories : dict of Path to DataFrame
         The metrics by step of every other finished training run, by its folder.
     """
     listing, histories = [], {}
     for run in runs:
         status, note = run.status, run.manifest.get("error")
-        version = run.manifest.get("prior_version") or PRIOR_VERSION
+        is_scm = run.manifest.get("task_source", SCM) == SCM
+        version = (is_scm and run.manifest.get("prior_version")) or PRIOR_VERSION
         if run.is_finished_training and version > PRIOR_VERSION:
             status, note = "newer", "trained on a newer version of the prior"
         elif run.is_finished_training:
             try:
                 histories[run.path] = _read_history(run)
                 note = earlier_prior_note(version)
+            except Unavailable as error:
+                status, note = "unavailable", str(error)
             except UserError as error:
                 status, note = "damaged", str(error).partition(";")[0]
         note = " ".join(training_warnings(run) + ([note] if note else [])) or None
@@ -192,8 +249,13 @@ def survey_runs(runs: list[Run]) -> tuple[list[dict[str, object]], dict[Path, pd
 def _read_history(run: Run) -> pd.DataFrame:
     """A training run's metrics by step, once its checkpoint has proved to be whole as well."""
     checkpoint = load_checkpoint(run.path)
-    require_built_in(checkpoint, run.path.name)
-    _ = checkpoint.network(), checkpoint.prior
+    try:
+        _ = checkpoint.network(), _own_source(checkpoint, checkpoint.seeds, run.path.name)
+    except UserError as error:
+        own_code = checkpoint.model_kind not in MODEL_KINDS or any(targets_in(checkpoint.config))
+        if own_code or checkpoint.task_source != SCM:
+            raise Unavailable(error) from error
+        raise
     try:
         history = pd.read_csv(run.path / "metrics.csv", index_col="step", dtype=float)
         history["validation_loss"].idxmin()

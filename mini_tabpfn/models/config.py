@@ -1,9 +1,12 @@
 """The network's size and its stack of layers. Free of torch, so that Hydra can load it at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any, TypeAlias
 
 from mini_tabpfn.errors import UserError
+from mini_tabpfn.user_code import TARGET, UserConfig
 
 # The names that `model.kind` may hold, and each one's subclass of `InContextModel`. Classes are
 # named here and imported when a network is built. Checkpoints store only the short names.
@@ -84,3 +87,11 @@ class ModelConfig:
         if not self.layers or not set(self.layers) <= set(LAYER_KINDS):
             kinds = ", ".join(LAYER_KINDS)
             raise UserError(f"model.layers is {list(self.layers)}: list some of {kinds}.")
+
+
+NetworkConfig: TypeAlias = ModelConfig | UserConfig
+
+
+def model_config_class(section: Mapping[str, Any]) -> type[NetworkConfig]:
+    """Return the class of a `model` section: it may name a user's class."""
+    return UserConfig if TARGET in section else ModelConfig

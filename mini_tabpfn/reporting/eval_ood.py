@@ -47,7 +47,7 @@ def write_ood_report(
 
 def _shift_table(run: EvaluatedRun, shifts: Sequence[Shift], scores: pd.DataFrame) -> pd.DataFrame:
     """A row for the run's own prior and one for each shift, with the other models' losses."""
-    prior, own = run.checkpoint.prior, group_by(group_by(scores, "model")[run.label], "tasks")
+    prior, own = run.prior, group_by(group_by(scores, "model")[run.label], "tasks")
     heldout = own[run.prior_label]
     rows: dict[str, tuple] = {run.prior_label: ("held-out", "", "", mean_score(heldout), "")}
     for shift in shifts:

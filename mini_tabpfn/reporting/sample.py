@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.stats import rankdata
 
+from mini_tabpfn.data.config import SourceConfig
 from mini_tabpfn.data.episode import Episode
 from mini_tabpfn.data.scm.component_names import FREELY_COMBINED
 from mini_tabpfn.data.scm.components import bind_axes
@@ -26,12 +27,20 @@ N_PICTURED = 8  # tasks, which fill four rows of the figure
 N_BINS = 8  # enough to see a curve in a column, with several rows left in each bin
 
 
-def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]) -> None:
+def write_sample_report(folder: Path, config: SourceConfig, tasks: Sequence[Task]) -> None:
     """Write report.md, with the tasks' sizes, components and rejections, and pictures of a few."""
     report = Report(folder, f"Tasks of the prior {config.name}")
     report.text(f"Drawn from the {tasks[0].spec.prior_split} split: {len(tasks):,}.")
     report.text(f"The same command with task_id=N replays one. {CAUSAL_NOTE}")
     report.table(_sizes(tasks), "Tables", show=True)
+    pictured = np.linspace(0, len(tasks) - 1, min(N_PICTURED, len(tasks)), dtype=int)
+    if not isinstance(config, PriorConfig):  # which alone has components and DAGs
+        report.heading("Some tasks")
+        with report.plot("tasks", len(pictured), columns=4, size=(3.3, 2.6)) as panels:
+            for index, axes in zip(pictured, panels, strict=True):
+                _plot_rows(axes, tasks[index])
+        report.save()
+        return
     report.table(_shares(config, tasks), "Components")
     report.text(
         "A task draws a root, a function and a combiner per node, so those shares are of all "
@@ -46,7 +55,6 @@ def write_sample_report(folder: Path, config: PriorConfig, tasks: Sequence[Task]
         "Left, the DAG: a node gives its number of columns, a hollow node is hidden, and y is the "
         "target. Right, the rows, on the columns most related to the target."
     )
-    pictured = np.linspace(0, len(tasks) - 1, min(N_PICTURED, len(tasks)), dtype=int)
     with report.plot("tasks", 2 * len(pictured), columns=4, size=(3.3, 2.6)) as panels:
         for index, left, right in zip(pictured, panels[::2], panels[1::2], strict=True):
             _plot_dag(left, tasks[index])
@@ -122,8 +130,7 @@ def _plot_dag(axes: Axes, task: Task) -> None:
 
 def _plot_rows(axes: Axes, task: Task) -> None:
     episode = task.episode
-    x_NP = np.concatenate((episode.x_context.numpy(), episode.x_query.numpy()))
-    y_N = np.concatenate((episode.y_context.numpy(), episode.y_query.numpy()))
+    x_NP, y_N = episode.to_arrays()
     y_NK = np.eye(episode.n_classes)[y_N] if episode.n_classes else rankdata(y_N)[:, None]
     first, *others = np.argsort([-_explained_variance(x_N, y_NK) for x_N in x_NP.T])
     if episode.n_classes and others:
@@ -133,7 +140,9 @@ def _plot_rows(axes: Axes, task: Task) -> None:
     else:
         axes.scatter(x_NP[:, first], y_N, s=7, alpha=0.75)
         axes.set_ylabel("y")
-    title = f"{dict(task.components)['target']}, {task.spec.function_family}"
+    title = f"Task {task.spec.task_id}: {task.spec.kind}"
+    if task.components:
+        title = f"{dict(task.components)['target']}, {task.spec.function_family}"
     axes.set(xlabel=f"x{first}", title=title)
 
 

@@ -49,6 +49,8 @@ def write_training_report(folder: Path) -> None:
     )
     if init := manifest.get("init"):
         report.text(f"It started from the weights of {init['run']}, step {init['step']:,}.")
+    if tables := manifest.get("real_tables"):
+        report.text(f"These weights were trained or validated on real tables: {', '.join(tables)}.")
     if earlier := manifest.get("earlier_prior"):
         report.text(
             f"Up to step {earlier['until_step']:,} it was trained on version {earlier['version']} "

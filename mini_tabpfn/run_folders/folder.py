@@ -5,7 +5,6 @@ Nothing in this package imports torch, so the command line can use it at once.
 
 import csv
 import errno
-import hashlib
 import itertools
 import json
 import shutil
@@ -21,6 +20,7 @@ from typing import Any, NoReturn, Self
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.run_folders import provenance
+from mini_tabpfn.tables.digests import sha256
 from mini_tabpfn.tables.writing import copy_file, escape_formula, replacing
 
 FORMAT_VERSION = 1
@@ -271,9 +271,3 @@ def jsonable(value: Any) -> Any:
         return item.tolist() if hasattr(item, "tolist") else asdict(item)
 
     return json.loads(json.dumps(value, default=convert))
-
-
-def sha256(path: Path) -> str:
-    """Return the SHA-256 of a file, in hexadecimal."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.tables.cells import as_numbers
+from mini_tabpfn.tables.digests import cached_sha256
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.writing import SUFFIXES
@@ -39,6 +40,11 @@ class NamedTable:
     def kind(self) -> str:
         """The task: "classification" or "regression"."""
         return "classification" if self.classify else "regression"
+
+    @property
+    def sha256(self) -> str | None:
+        """The SHA-256 of its file, if it has one."""
+        return cached_sha256(self.file) if self.file else None
 
 
 def read_folder(data: Path, target: str, sizes: range) -> Iterator[NamedTable]:

@@ -13,18 +13,22 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import Tensor
 
-from mini_tabpfn.data.scm.config import PriorConfig
+from mini_tabpfn.data.config import SOURCES, SourceConfig, source_config_class
+from mini_tabpfn.data.scm.config import PriorConfig, earlier_prior_note
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.migrations.checkpoints import FORMAT_VERSION, upgrade_checkpoint
 from mini_tabpfn.models.build import build_network
-from mini_tabpfn.models.config import MODEL_KINDS, ModelConfig
+from mini_tabpfn.models.config import MODEL_KINDS, NetworkConfig, model_config_class
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.paths import PACKAGE
 from mini_tabpfn.run_folders.folder import check_recorded_hash
 from mini_tabpfn.tables.writing import replacing
+from mini_tabpfn.user_code import TARGET
 
 BUNDLED = PACKAGE / "bundled" / "model.pt"
+SCM = "scm"  # the `task_source` of the built-in prior
+USER_DEFINED = "user-defined "  # so that no class, whatever its name, passes for a built-in one
 
 Section = TypeVar("Section")
 
@@ -43,19 +47,53 @@ class Checkpoint:
     # What only resuming needs. A checkpoint without these still predicts, at a third of the size.
     optimizer: dict[str, Any] | None = None
     progress: dict[str, Any] | None = None
-    # What made it, as plain names: a checkpoint never says which code to import.
+    # What made it, as plain names. A user's class is imported only if the user has allowed it.
     model_kind: str = "ridge"  # the family of networks; `model=plain` belongs to it too
-    task_source: str = "scm"  # the built-in prior
+    task_source: str = SCM
 
     @property
-    def model(self) -> ModelConfig:
+    def model(self) -> NetworkConfig:
         """The `model` settings of the run."""
-        return self.section("model", ModelConfig)
+        section = self.config.get("model", {})
+        if self.model_kind.startswith(USER_DEFINED) and TARGET not in section:
+            raise UserError(
+                f"the checkpoint holds a {self.model_kind} model that no config named, so it "
+                "cannot be built; load its `weights` into your class with load_state_dict"
+            )
+        return self.section("model", model_config_class(section))
+
+    @property
+    def source_config(self) -> SourceConfig:
+        """The `prior` settings of the run, whichever source of tasks they name."""
+        section = self.config.get("prior", {})
+        if self.task_source not in (SCM, *SOURCES) and TARGET not in section:
+            raise UserError(
+                f"the checkpoint was trained on a {self.task_source} source of tasks that no "
+                "config named; score it with prior=NAME, or go on from it with init="
+            )
+        return self.section("prior", source_config_class(section))
 
     @property
     def prior(self) -> PriorConfig:
-        """The `prior` settings of the run."""
+        """The settings of the built-in prior that the run was trained on."""
+        if self.task_source != SCM:
+            raise UserError(f"the checkpoint has {self.task_source} tasks; use its source_config")
         return self.section("prior", PriorConfig)
+
+    @property
+    def prior_note(self) -> str | None:
+        """What to tell the user, if it learned from an earlier version of the built-in prior."""
+        return earlier_prior_note(self.prior_version) if self.task_source == SCM else None
+
+    @property
+    def real_tables(self) -> dict[str, str]:
+        """The name of each real table that it was trained or validated on, by the file's SHA-256.
+
+        Those of the runs that it started from are among them.
+        """
+        return real_tables_of(
+            self.task_source, self.config.get("prior", {}), self.config.get("init")
+        )
 
     @property
     def seeds(self) -> Seeds:
@@ -73,12 +111,7 @@ class Checkpoint:
 
     def untrained_network(self) -> InContextModel:
         """Return the network as it was at step 0, on the CPU and in evaluation mode."""
-        if self.model_kind.startswith("user-defined "):
-            raise UserError(
-                f"this checkpoint holds a {self.model_kind} model, which cannot be built from it; "
-                "load its `weights` into your class with load_state_dict"
-            )
-        if self.model_kind not in MODEL_KINDS:
+        if self.model_kind not in MODEL_KINDS and not self.model_kind.startswith(USER_DEFINED):
             raise UserError(f"this version has no {self.model_kind} model; upgrade mini-tabpfn")
         return build_network(self.model, self.seeds.of("model")).eval()
 
@@ -88,8 +121,9 @@ class Checkpoint:
         try:
             network.load_state_dict(self.weights)
         except (TypeError, RuntimeError) as error:
+            what = self.config["model"].get(TARGET, "this version's network")
             raise UserError(
-                "the checkpoint's weights do not fit this version's network; train it again"
+                f"the checkpoint's weights do not fit {what}; train it again"
             ) from error
         return network
 
@@ -97,6 +131,14 @@ class Checkpoint:
         """Write the checkpoint. If the process is killed meanwhile, an earlier file stays whole."""
         with replacing(path) as draft, draft.open("wb") as file:
             torch.save({"format_version": FORMAT_VERSION, **vars(self)}, file)
+
+
+def real_tables_of(
+    task_source: str, settings: dict[str, Any], init: dict[str, Any] | None
+) -> dict[str, str]:
+    """Return `Checkpoint.real_tables` for a run with this source, its settings and this `init`."""
+    own = settings.get("tables_seen", {}) if task_source == "tables" else {}
+    return (init or {}).get("real_tables", {}) | own
 
 
 def find_checkpoint(path: str | Path | None, name: str = "best.pt") -> Path:

@@ -4,10 +4,11 @@ import math
 import os
 from dataclasses import dataclass, field
 
+from mini_tabpfn.data.config import FilesConfig, SourceConfig
 from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.models.config import ModelConfig
+from mini_tabpfn.models.config import ModelConfig, NetworkConfig
 from mini_tabpfn.training import memory
 
 # The environment variable that numbers the processes of a parallel sweep, to give each a GPU.
@@ -77,20 +78,26 @@ class TrainConfig:
 class Recipe:
     """All that decides the weights of a run. One that cannot fit in memory raises `UserError`."""
 
-    model: ModelConfig
-    prior: PriorConfig
+    model: NetworkConfig
+    prior: SourceConfig
     seed: Seeds
     train: TrainConfig
 
     def __post_init__(self) -> None:
-        tables = memory.table_bytes(self.prior)
-        needs = {
-            "model.width or model.layers": memory.weight_bytes(self.model),
-            "prior.context_rows": memory.activation_bytes(self.model, self.prior),
-            "train.batch_size": self.train.batch_size * tables,
-            "train.validation_tasks": self.train.validation_tasks * tables,
-            "train.monitor_tasks": self.train.monitor_tasks * tables,
-        }
+        if self.train.task_pool and isinstance(self.prior, FilesConfig):
+            raise UserError(
+                f"train.task_pool needs new rows at every visit, and prior={self.prior.name} has "
+                "only those of its files; leave it out"
+            )
+        # The needs of a user's model, and of other tasks than the prior's, are not known.
+        needs: dict[str, float] = {}
+        if isinstance(self.model, ModelConfig):
+            needs["model.width or model.layers"] = memory.weight_bytes(self.model)
+        if isinstance(self.prior, PriorConfig):
+            if isinstance(self.model, ModelConfig):
+                needs["prior.context_rows"] = memory.activation_bytes(self.model, self.prior)
+            for key in ("batch_size", "validation_tasks", "monitor_tasks"):
+                needs[f"train.{key}"] = getattr(self.train, key) * memory.table_bytes(self.prior)
         memory.check_fits(needs)
 
 

@@ -7,13 +7,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mini_tabpfn.data.scm.config import check_prior_version, earlier_prior_note
+from mini_tabpfn.data.config import FilesConfig
+from mini_tabpfn.data.scm.config import check_prior_version
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, RunFolder, sha256
+from mini_tabpfn.run_folders.folder import Run, RunFolder
+from mini_tabpfn.tables.digests import sha256
 from mini_tabpfn.tables.writing import copy_file
-from mini_tabpfn.training.checkpoint import Checkpoint, find_checkpoint, load_checkpoint
+from mini_tabpfn.training.checkpoint import SCM, Checkpoint, find_checkpoint, load_checkpoint
 from mini_tabpfn.training.config import Recipe, TrainConfig
-from mini_tabpfn.training.origin import require_built_in
 from mini_tabpfn.training.trainer import Trainer
 
 AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
@@ -30,22 +31,26 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
         The folder or the checkpoint file of the run to resume.
     typed : sequence of str
         The keys that the user gave this time, such as "train.steps". Those under `train` replace
-        the run's own. One that would change the model, the prior or a seed is refused.
+        the run's own. One that would change the model, the prior or a seed is refused, but the
+        files of a source may have moved.
     """
     file = find_checkpoint(run, "last.pt")
     checkpoint = load_checkpoint(file)
-    require_built_in(checkpoint, run)
     if checkpoint.optimizer is None or checkpoint.progress is None:
         raise UserError(f"{file} has no optimiser state to resume from; give a training run")
-    check_prior_version(checkpoint.prior_version, file)
+    if checkpoint.task_source == SCM:
+        check_prior_version(checkpoint.prior_version, file)
 
-    sections: dict[str, Any] = {
+    # Through their classes, so that keys which the checkpoint lacks have their defaults.
+    saved: dict[str, Any] = {
         "model": checkpoint.model,
-        "prior": checkpoint.prior,
+        "prior": checkpoint.source_config,
         "seed": checkpoint.seeds,
     }
-    # Through their classes, so that keys which the checkpoint lacks have their defaults.
-    given, saved = asdict(config), {name: asdict(section) for name, section in sections.items()}
+    moved = isinstance(saved["prior"], FilesConfig) and "prior.path" in typed
+    if moved and isinstance(config.prior, FilesConfig):
+        saved["prior"] = replace(saved["prior"], path=config.prior.path)  # its SHA-256 must hold
+    given = vars(config) | {"train": asdict(config.train)}
     train = asdict(checkpoint.section("train", TrainConfig))
     fixed = ["optimizer", "validation_tasks"] + ([] if "train.steps" in typed else ["minutes"])
     for key in typed:
@@ -63,14 +68,14 @@ def resumed(config: AnyRecipe, run: Path, typed: Sequence[str]) -> tuple[AnyReci
     # A run that was killed after its last step has only its report left to write.
     if steps < checkpoint.step + (Run.read(run).status == "finished"):
         raise UserError(f"{run} has reached step {checkpoint.step}; give a larger train.steps=")
-    return replace(config, **sections, train=TrainConfig(**train)), checkpoint
+    return replace(config, **saved, train=TrainConfig(**train)), checkpoint
 
 
 def inherit(run: Path, folder: RunFolder, trainer: Trainer, checkpoint: Checkpoint) -> None:
     """Record where this run comes from, and carry over the best checkpoint so far."""
     last, progress = find_checkpoint(run, "last.pt"), trainer.progress
     parent = last.resolve().parents[1] if last.parent.name == "checkpoints" else None
-    outdated = earlier_prior_note(checkpoint.prior_version) is not None
+    outdated = checkpoint.prior_note is not None
     earlier_prior = Run.read(parent).manifest.get("earlier_prior") if parent else None
     if outdated:
         earlier_prior = {"version": checkpoint.prior_version, "until_step": checkpoint.step}

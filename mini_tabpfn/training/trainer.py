@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from mini_tabpfn.data.source import TaskSource, batches
+from mini_tabpfn.data.source import TaskSource, batches, n_distinct
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.precision import exact_float32
@@ -282,7 +282,7 @@ class Trainer:
         self.progress.best_loss = loss if math.isfinite(loss) else math.inf
 
     def _validation_loss(self, objective: gradients.Objective, pool: ThreadPoolExecutor) -> float:
-        n_tasks = self.config.validation_tasks
+        n_tasks = n_distinct(self.source, "validation", self.config.validation_tasks)
         if not self.validation:
             shards = in_shards(range(n_tasks), self.config.shard_size)
             self.validation = [batches(self.source, "validation", shard) for shard in shards]

@@ -50,8 +50,10 @@ def test_every_command_composes(command):
 
 @pytest.mark.parametrize("group", ["prior", "model"])
 def test_every_preset_composes(group):
+    needs = {"custom": "_target_=lab.custom", "stored": "path=a", "tables": "path=a"}
     for name in options(group):
-        assert getattr(compose("train", "experiment=debug", f"{group}={name}"), group).name == name
+        words = [f"{group}={name}"] + ([f"{group}.{needs[name]}"] if name in needs else [])
+        assert getattr(compose("train", "experiment=debug", *words), group).name == name
 
 
 def test_every_component_composes():
@@ -112,7 +114,7 @@ def test_any_text_works_as_a_column_name_or_a_path(predict, text):
         ("+model.widht=3", "did you mean model.width?"),
         ("prior/graph=chian", "choose from chain"),
         ("+prior.graph.chian.weight=1", "chian"),
-        ("model=huge", "choose from plain, ridge"),
+        ("model=huge", "choose from custom, plain, ridge"),
         ("prior.features=[9,2]", "bad range"),
         ("train.steps=many", "train.steps"),
         ("train.steps=0", "above 0"),

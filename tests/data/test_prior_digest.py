@@ -25,7 +25,10 @@ from mini_tabpfn.data.scm.config import PRIOR_VERSION
 from mini_tabpfn.paths import CONFIGS
 
 RECORD = Path(__file__).with_name("prior_digest.json")
-PRESETS = sorted(file.stem for file in CONFIGS.glob("prior/*.yaml"))
+FILES = CONFIGS.glob("prior/*.yaml")
+PRESETS = sorted(
+    file.stem for file in FILES if "???" not in file.read_text()
+)  # the others need input
 COMPONENTS = sorted(f"{file.parent.name}/{file.stem}" for file in CONFIGS.glob("prior/*/*.yaml"))
 SPLITS = ("train", "validation", "heldout", "ood")
 TOLERANCE = 5e-5  # a checksum is about 1, and other vector instructions move it by up to 1e-5

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.run_folders.folder import Run, RunFolder, latest_training_run, list_runs, sha256
+from mini_tabpfn.run_folders.folder import Run, RunFolder, latest_training_run, list_runs
 from mini_tabpfn.run_folders.settings import differing_settings
+from mini_tabpfn.tables.digests import sha256
 
 
 def test_runs_that_start_at_once_get_a_folder_each(tmp_path):

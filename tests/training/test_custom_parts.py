@@ -103,6 +103,8 @@ def test_a_users_source_is_named_and_never_taken_for_the_prior(mtp, tmp_path):
     checkpoint = train(saves, 1, model=RidgeNetwork(SMALL), source=source)
     assert (checkpoint.model_kind, checkpoint.task_source) == ("ridge", "user-defined Tweaked")
     assert isinstance(checkpoint.network(), RidgeNetwork)
-    for words in ("eval-heldout run", "eval-ood run", "eval-real run", "train resume"):
+    for words in ("eval-heldout run", "train resume"):
         command, key = words.split()
         assert "user-defined Tweaked source" in mtp.refuses(command, f"{key}={saves.parent}")
+    words = (f"run={saves.parent}", "prior=linear_chain", "n_tasks=2", "baselines=[mean]")
+    assert mtp("eval-heldout", *words).manifest["tasks_seen"] == 2

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from mini_tabpfn.data.scm.config import PRIOR_VERSION
-from mini_tabpfn.run_folders.folder import Run, sha256
+from mini_tabpfn.run_folders.folder import Run
+from mini_tabpfn.tables.digests import sha256
 from mini_tabpfn.training.checkpoint import BUNDLED, load_checkpoint
 from mini_tabpfn.training.optimizer import Optimizer
 

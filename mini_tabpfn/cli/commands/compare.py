@@ -3,12 +3,15 @@
 from dataclasses import asdict
 
 from mini_tabpfn.cli.configs.compare import Config
+from mini_tabpfn.cli.scoring import add_warnings
+from mini_tabpfn.evaluation.runs import seen_tables_warning
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
 from mini_tabpfn.evaluation.selection import comparison
 from mini_tabpfn.evaluation.selection.outcome import choose_headline, search_and_test
 from mini_tabpfn.evaluation.selection.preparation import prepare_table
 from mini_tabpfn.reporting.compare import ComparisonReport
-from mini_tabpfn.run_folders.folder import RunFolder, sha256
+from mini_tabpfn.run_folders.folder import RunFolder
+from mini_tabpfn.tables.digests import sha256
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_checkpoint
 
 
@@ -16,13 +19,16 @@ def run(config: Config, folder: RunFolder) -> None:
     """Split the rows, search on training and validation rows, then test and save the winner."""
     checkpoint = None
     if "mini_tabpfn" in config.models:
-        version = load_checkpoint(config.run).prior_version
-        folder.record(prior_version=version, parent_run=config.run)
+        (loaded := load_checkpoint(config.run)).network()  # a user's class may not be allowed
+        folder.record(prior_version=loaded.prior_version, parent_run=config.run)
         checkpoint = folder.copy_checkpoint(find_checkpoint(config.run))
     table = prepare_table(config)
     metric = comparison.choose_metric(config.metric, table.splits[0].validation)
     hashes = {key: sha256(path) for key, path in config.files.items()}
     folder.record(data_sha256=hashes)
+    if checkpoint:
+        digests = {path.name.partition(".")[0]: hashes[key] for key, path in config.files.items()}
+        add_warnings(folder, seen_tables_warning(str(config.run), loaded, digests))
     report = ComparisonReport(folder, table, metric)
 
     outcomes = []

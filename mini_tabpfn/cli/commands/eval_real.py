@@ -5,11 +5,12 @@ from functools import partial
 import pandas as pd
 
 from mini_tabpfn.cli.configs.eval_real import MAX_ROWS, SPLITS, Config
-from mini_tabpfn.cli.scoring import load_chosen_runs
+from mini_tabpfn.cli.scoring import add_warnings, load_chosen_runs
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.evaluation import real
 from mini_tabpfn.evaluation.published import choose_reference, published_errors
+from mini_tabpfn.evaluation.runs import seen_tables_warning
 from mini_tabpfn.reporting.eval_real import write_real_report, write_standings_report
 from mini_tabpfn.reporting.text import say
 from mini_tabpfn.run_folders.folder import RunFolder
@@ -25,6 +26,9 @@ def run(config: Config, folder: RunFolder) -> None:
     folder.record(device=str(choose_device(config.device)))
     sizes = config.min_table_rows, config.max_table_rows
     tables = real.load_tables(config.data, config.target, *sizes)
+    digests = {table.name: table.sha256 for table in tables}
+    for each in runs:
+        add_warnings(folder, seen_tables_warning(each.run, each.checkpoint, digests))
     published, whole = published_errors(config.data, tables), tables[0].is_test is not None
     protocol = (config.splits, config.max_rows)
     if whole and protocol != (SPLITS, MAX_ROWS):

@@ -18,7 +18,8 @@ from mini_tabpfn.estimators.predictor import Predictor
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, load_model
 from mini_tabpfn.reporting.explain import add_explanation
 from mini_tabpfn.reporting.predict import PredictionReport
-from mini_tabpfn.run_folders.folder import RunFolder, sha256
+from mini_tabpfn.run_folders.folder import RunFolder
+from mini_tabpfn.tables.digests import sha256
 from mini_tabpfn.tables.files import write_table
 from mini_tabpfn.tables.reading import Reader
 from mini_tabpfn.tables.schema import Schema, refusing_stray_text

@@ -14,6 +14,7 @@ class Config(ScoringConfig):
     checkpoint= best or last
     baselines=  any of mean, linear, mlp, random_forest, gradient_boosting, tabnet
     n_tasks=    tasks of each prior; runs trained on different priors give a transfer matrix
+    prior=      score every run on this prior, and not on its own
     seed.run=   chooses the tasks, which are the same for every run
     """
 

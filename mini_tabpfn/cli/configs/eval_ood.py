@@ -16,6 +16,7 @@ class Config(ScoringConfig):
                   one axis at several values; axes: all seven
                 your own: graph:star+features:20..30, or function:mlp/rules
     n_tasks=    tasks of each shift
+    prior=      the prior to shift; by default the run's own, or `default` if that has no axes
     run=, checkpoint=, baselines= and seed.run= are as in `mtp eval-heldout --help`
     """
 

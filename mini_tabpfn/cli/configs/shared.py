@@ -1,8 +1,9 @@
 """The keys that several commands share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from mini_tabpfn.data.config import SourceConfig
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import BASELINES, check_models
@@ -12,9 +13,11 @@ MAX_TASKS = 10_000  # a set of tasks is held in memory while every model is scor
 
 @dataclass(kw_only=True)
 class CommandConfig:
-    """The key that every command has: where its run folder is made."""
+    """The keys that every command has: where its run folder is made, and what it may import."""
 
     runs_dir: Path = Path("runs")
+    imports: list[str] = field(default_factory=list)
+    """The packages of the user's own whose classes a checkpoint may name."""
 
     def claim_outputs(self) -> list[Path]:
         """Return the files that the command writes outside its folder, if it may write them.
@@ -53,6 +56,8 @@ class RunsConfig(CommandConfig):
 @dataclass(kw_only=True)
 class ScoringConfig(RunsConfig, TasksConfig):
     """The keys of a command that scores training runs on synthetic tasks."""
+
+    prior: SourceConfig | None = None
 
     def __post_init__(self) -> None:
         RunsConfig.__post_init__(self)

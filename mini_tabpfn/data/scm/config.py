@@ -16,6 +16,7 @@ from yaml import safe_load
 from mini_tabpfn.data.scm.component_names import COMPONENT_NAMES, FREELY_COMBINED
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.paths import CONFIGS
+from mini_tabpfn.user_code import TARGET, check_path
 
 PRIOR_VERSION = 2  # raised whenever the same config and seeds would give other tasks
 
@@ -162,7 +163,7 @@ def earlier_prior_note(version: int) -> str | None:
 def settings_of(axis: str, entry: dict[str, Any]) -> dict[str, Any]:
     """Return the part of a component's entry that its function takes as keyword arguments."""
     for_sampler = ("weight", "kind", "classes") if axis == "target" else ("weight",)
-    return {key: value for key, value in entry.items() if key not in for_sampler}
+    return {key: value for key, value in entry.items() if key not in (*for_sampler, TARGET)}
 
 
 @cache
@@ -175,7 +176,8 @@ def _yaml_entry(axis: str, name: str) -> dict[str, Any]:
 
 def _check_entry(axis: str, name: str, entry: dict[str, Any]) -> None:
     """Check one component of a config. Its YAML file shows which settings it has."""
-    key, defaults = f"prior.{axis}.{name}", settings_of(axis, _yaml_entry(axis, name))
+    key = f"prior.{axis}.{name}"
+    defaults = {} if TARGET in entry else settings_of(axis, _yaml_entry(axis, name))
     max_weight = 1 if axis in FREELY_COMBINED else MAX_SETTING
     check_number(f"{key}.weight", entry.get("weight"), max_weight)
     if axis == "target":
@@ -183,8 +185,13 @@ def _check_entry(axis: str, name: str, entry: dict[str, Any]) -> None:
             raise UserError(f"{key}.kind={kind} is unknown: use binary, multiclass or regression.")
         if "classes" in entry:
             check_range(f"{key}.classes", entry["classes"], *LIMITS["classes"])
-    is_range = {setting: isinstance(value, list) for setting, value in defaults.items()}
-    check_settings(key, settings_of(axis, entry), is_range)
+    if TARGET in entry:  # a user's function, whose signature is checked once it is imported
+        check_path(f"{key}.{TARGET}", entry[TARGET], min_parts=2)
+        if name in COMPONENT_NAMES[axis]:
+            raise UserError(f"{key} is a built-in component: give yours another name.")
+    else:
+        is_range = {setting: isinstance(value, list) for setting, value in defaults.items()}
+        check_settings(key, settings_of(axis, entry), is_range)
 
 
 def check_settings(key: str, settings: dict[str, Any], is_range: dict[str, bool]) -> None:

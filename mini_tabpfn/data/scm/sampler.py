@@ -8,7 +8,7 @@ the k-th block of ids, so a few dozen tasks already cover the ranges and match t
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from math import isqrt, log
+from math import isqrt, log, nan
 from typing import Any, get_args
 
 import numpy as np
@@ -20,7 +20,7 @@ from mini_tabpfn.data.scm.config import PRIOR_VERSION, PriorConfig
 from mini_tabpfn.data.scm.draw import Array, Draw, TaskShape, log_uniform_int
 from mini_tabpfn.data.scm.latent_table import LatentTable
 from mini_tabpfn.data.seeds import Seeds, derive
-from mini_tabpfn.data.source import batches
+from mini_tabpfn.data.source import TaskSize, TaskSource, batches
 from mini_tabpfn.errors import UserError
 
 SMALL_END = 0.6  # a small task keeps to this lower part of a range, on its logarithmic scale
@@ -141,6 +141,19 @@ class Prior:
     def describe(self) -> dict[str, Any]:
         """Return the prior's config and version."""
         return {"settings": asdict(self.config), "version": PRIOR_VERSION}
+
+
+def draw_task(source: TaskSource, split: Split, task_id: int) -> Task:
+    """Draw a task of any source. Of another than the prior, only the sizes are known."""
+    if isinstance(source, Prior):
+        return source.draw(split, task_id)
+    episode = source.episode(split, task_id)
+    fields: dict[str, Any] = dict.fromkeys(["graph_family", "function_family", "noise_family"], "")
+    fields |= {"noise_scale": nan, **vars(TaskSize.of(episode))}
+    spec = TaskSpec(
+        task_id, episode.task_kind, n_classes=episode.n_classes, prior_split=split, **fields
+    )
+    return Task(episode, spec, [], [], [], [])
 
 
 def _rejection_reason(y_N: Array, n_classes: int | None) -> str | None:
