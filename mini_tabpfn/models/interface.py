@@ -20,8 +20,11 @@ from mini_tabpfn.models.predictions import Prediction, concatenate
 class InContextModel(nn.Module, ABC):
     """A network that learns a task from labelled rows, without changing a weight.
 
-    A subclass implements `encode` and `decode`. Neither is ever given a padded context row.
+    A subclass implements `encode` and `decode`. Neither is given a padded context row, unless the
+    subclass sets `masks_padding`. Such a row then holds zeros, and its `Context.weight_BC` is 0.
     """
+
+    masks_padding = False
 
     @abstractmethod
     def encode(self, context: Context) -> Any:
@@ -75,6 +78,11 @@ class InContextModel(nn.Module, ABC):
         if context_mask is None or context_mask.all():
             cache = self.encode(Context(x_context, y_context, nominal, n_classes))
             return self.decode(cache, x_query)
+        if self.masks_padding:
+            x_context = torch.where(context_mask[..., None], x_context, 0)
+            y_context = torch.where(context_mask, y_context, 0)
+            context = Context(x_context, y_context, nominal, n_classes, context_mask.double())
+            return self.decode(self.encode(context), x_query)
         # Padding is cut away, episode by episode, so that no statistic of a model needs a mask.
         parts = [
             self(
