@@ -1,0 +1,5 @@
+# Attention within columns, within rows and between rows. It starts at chance.
+name: transformer
+kind: transformer
+width: 32
+layers: [column, row, icl, icl]

@@ -1,0 +1,1 @@
+"""A Transformer that learns in context. `network.py` is all of it; see docs/transformer.md."""
