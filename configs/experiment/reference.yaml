@@ -1,12 +1,13 @@
 # @package _global_
-# The classroom run: attention only, 2,000 episodes, plain AdamW at a constant rate.
+# The classroom run: the Transformer, 2,000 episodes, the mean query loss, AdamW at a constant rate.
 defaults:
-  - override /model: plain
+  - override /model: transformer
   - override /prior: linear_chain
 
 train:
   steps: 250
   batch_size: 8
+  objective: nll
   optimizer: adamw
   learning_rate: 3e-4
   warmup_steps: 0

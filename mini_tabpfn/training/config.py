@@ -33,6 +33,8 @@ class TrainConfig:
     task_pool: int | None = None
     """Train on this many tasks only, with new rows at every visit."""
 
+    objective: str = "balanced"
+    """`nll` is the plain mean query loss; `balanced` makes easy tasks count as much as hard."""
     optimizer: str = "muon"
     learning_rate: float = 3e-3
     adam_share: float = 0.3
@@ -66,6 +68,7 @@ class TrainConfig:
             self._require(name, 0 <= getattr(self, name) < 1, "a number from 0 to below 1")
         two_betas = len(self.betas) == 2 and all(0 <= beta < 1 for beta in self.betas)
         self._require("betas", two_betas, "two numbers from 0 to below 1")
+        self._require("objective", self.objective in ("balanced", "nll"), "balanced or nll")
         self._require("optimizer", self.optimizer in ("muon", "adamw"), "muon or adamw")
         self._require("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16")
 

@@ -25,8 +25,11 @@ from mini_tabpfn.training.tasks import Shard
 class Objective(nn.Module):
     """A model with its losses, as one module that DistributedDataParallel can wrap."""
 
-    def __init__(self, network: InContextModel, device: torch.device, precision: str) -> None:
+    def __init__(
+        self, network: InContextModel, device: torch.device, precision: str, name: str = "balanced"
+    ) -> None:
         super().__init__()
+        self.name = name
         self.network, self.device, self.mixed = network, device, precision == "bfloat16"
 
     def forward(self, batches: Sequence[Batch]) -> Tensor:
@@ -41,7 +44,7 @@ class Objective(nn.Module):
                 prediction = self.network.predict(batch)
         except torch.linalg.LinAlgError:  # a failed Cholesky counts as a loss that is not finite
             return torch.full((2,), math.nan, device=self.device)
-        losses = [objective(prediction, batch), task_losses(prediction, batch).detach()]
+        losses = [objective(prediction, batch, self.name), task_losses(prediction, batch).detach()]
         return torch.stack([losses_B.sum().float() for losses_B in losses])
 
 

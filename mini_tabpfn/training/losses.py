@@ -30,14 +30,18 @@ def task_losses(prediction: Prediction, batch: Batch) -> Tensor:
     return -_task_means(prediction.standard_log_prob(y_BQ), batch)
 
 
-def objective(prediction: Prediction, batch: Batch) -> Tensor:
-    """Return what pretraining minimises for each task, as [B].
+def objective(prediction: Prediction, batch: Batch, name: str = "balanced") -> Tensor:
+    """Return what pretraining minimises for each task, as [B]. `name` is `train.objective`.
+
+    `nll` is the plain mean query loss, `task_losses`. `balanced` is as follows.
 
     Classification: NLL / (H + ENTROPY_FLOOR), where H is the mean entropy of the predictions.
     Regression: REGRESSION_WEIGHT (NLL + log(MSE + SQUARED_ERROR_FLOOR)), on standardised targets.
     Both make halving the error of an easy task count about as much as halving that of a hard one.
     """
     losses_B = task_losses(prediction, batch)
+    if name == "nll":
+        return losses_B
     if isinstance(prediction, ClassPrediction):
         # The weight never looks at the labels, so the loss stays a proper score.
         entropy_BQ = torch.special.entr(prediction.probabilities.detach()).sum(-1)

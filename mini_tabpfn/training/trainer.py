@@ -129,7 +129,9 @@ class Trainer:
                 )
             model.load_state_dict(resume.weights)
         self.network = model.train().to(self.device)
-        self.objective = gradients.Objective(self.network, self.device, self.config.precision)
+        self.objective = gradients.Objective(
+            self.network, self.device, self.config.precision, self.config.objective
+        )
         self.optimizer = Optimizer(self.network.parameters(), self.config)
         self.progress = Progress(steps=None)
         if resume and resume.optimizer and resume.progress:

@@ -231,8 +231,8 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(mtp, monkeypatch, faul
             torch.linalg.cholesky(-torch.eye(2))
         return predict(self, batch)
 
-    def failing_objective(prediction, batch):
-        losses = objective(prediction, batch)
+    def failing_objective(*arguments):
+        losses = objective(*arguments)
         if not torch.is_grad_enabled() or next(calls) != 0:
             return losses
         return losses + math.inf if fault == "loss" else (losses - losses.detach()).sqrt()
@@ -279,6 +279,7 @@ def test_tensorboard_gets_the_metrics(mtp):
 def test_the_reference_experiment_is_the_classroom_run(mtp):
     config = yaml.safe_load(mtp("train", "experiment=reference", "--cfg").out)
     train = TrainConfig(**config["train"])
-    assert (config["model"]["name"], train.steps * train.batch_size) == ("plain", 2000)
+    assert (config["model"]["name"], train.steps * train.batch_size) == ("transformer", 2000)
+    assert train.objective == "nll"
     assert (train.optimizer, train.learning_rate, train.clip) == ("adamw", 3e-4, 1.0)
     assert (train.batch_size, train.validate_every, train.validation_tasks) == (8, 100, 100)
