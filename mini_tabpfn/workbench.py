@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 
 from mini_tabpfn.cli.compose import Composer
@@ -23,6 +22,7 @@ from mini_tabpfn.errors import UserError
 from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.run_folders.folder import Run, jsonable
 from mini_tabpfn.training.checkpoint import find_checkpoint, load_network
+from mini_tabpfn.training.outcome import best_loss
 from mini_tabpfn.user_code import TARGET, allow_imports
 
 Overrides: TypeAlias = Mapping[str, Any] | None
@@ -155,8 +155,7 @@ class TrainedRun:
     @property
     def validation_loss(self) -> float:
         """The lowest validation loss, which is that of `best.pt`, or infinity."""
-        loss = self.manifest.get("best_validation_loss")
-        return np.inf if loss is None else loss
+        return best_loss(self.manifest)
 
     def network(self) -> InContextModel:
         """Return the network of `best.pt`, on the CPU and in evaluation mode."""

@@ -50,7 +50,7 @@ def mtp_commands(code):
 
 def jobs_of(arguments):
     """A command itself, or each job of a sweep: `-m a=1,2` gives `a=1` and `a=2`."""
-    if SWEEP_FLAGS.isdisjoint(arguments):
+    if SWEEP_FLAGS.isdisjoint(arguments) or "hydra/sweeper=optuna" in arguments:
         return [arguments]
     choices = []
     for word in arguments:

@@ -64,6 +64,6 @@ def test_every_imported_package_is_declared(folder, extras):
 def test_every_installed_requirement_is_pinned():
     lines = (ROOT / "scripts/constraints.txt").read_text().splitlines()
     pinned = {canonicalize_name(line.partition("==")[0]) for line in lines}
-    assert declared("dev", "explain", "hdf5", "joblib", "slurm", "tensorboard") - pinned == {
-        "mini-tabpfn"
-    }
+    assert declared(
+        "dev", "explain", "hdf5", "joblib", "optuna", "slurm", "tensorboard"
+    ) - pinned == {"mini-tabpfn"}

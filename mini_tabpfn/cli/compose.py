@@ -34,6 +34,7 @@ from mini_tabpfn.run_folders.folder import jsonable
 from mini_tabpfn.user_code import TARGET, UserConfig, targets_in
 
 BRACKETED = r'\[(?:"[^"]*"|[^"\]])*\]'  # a list, whose items may hold a ] inside double quotes
+EXTRAS = {"hydra/launcher": "joblib or slurm", "hydra/sweeper": "optuna"}  # that add choices
 
 
 class Composer:
@@ -48,7 +49,7 @@ class Composer:
     """
 
     def __init__(self, command: str, config_dir: Path | None = None) -> None:
-        self.command = command
+        self.command, self.config_dir = command, config_dir
         self.config_class = command_module("configs", command).Config
         self.types = dict(typed_keys(self.config_class))
         hints = get_type_hints(self.config_class)
@@ -65,9 +66,8 @@ class Composer:
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Let Hydra compose all but the text keys. Its own settings come under `hydra`."""
         ConfigStore.instance().store("schema", self.defaults | {name: {} for name in self.sections})
-        words = [self._may_add(word) for word in overrides if not self.is_text(word)]
         with self.one_line_errors():
-            return self.loader.load_configuration(self.command, words, mode)
+            return self.loader.load_configuration(self.command, self.hydra_words(overrides), mode)
 
     def check(self, composed: DictConfig, overrides: Sequence[str]) -> Any:
         """Build the command's dataclass, whose `__post_init__` checks names and ranges.
@@ -95,10 +95,15 @@ class Composer:
                 OmegaConf.update(schema, key, OmegaConf.structured(kind), merge=False)
         return schema
 
-    def _may_add(self, word: str) -> str:
-        """Let a word set a key that an open section's YAML leaves out. `check` finds a typo."""
-        section, *rest = split_override(word)[0].split(".")
-        return f"++{word}" if section in self.sections and len(rest) == 1 else word
+    def hydra_words(self, overrides: Sequence[str]) -> list[str]:
+        """Return the words that Hydra is to read, which are all but those of text keys."""
+        pairs = (split_override(word) for word in overrides if not self.is_text(word))
+        return [f"{self.hydra_key(key)}={value}" for key, value in pairs]
+
+    def hydra_key(self, key: str) -> str:
+        """Let a key be one that an open section's YAML leaves out. `check` finds a typo."""
+        section, *rest = key.split(".")
+        return f"++{key}" if section in self.sections and len(rest) == 1 else key
 
     def _class_of(self, name: str, job: DictConfig, typed: dict[str, str]) -> type | None:
         """Return the class of an open section, or None for an optional one that is left out."""
@@ -144,14 +149,11 @@ class Composer:
     def expand(self, composed: DictConfig, overrides: Sequence[str]) -> list[list[str]]:
         """Return the overrides of each job in a sweep.
 
-        `a=1,2 b=3` gives `[a=1, b=3]` and `[a=2, b=3]`. A key on the command line replaces the same
-        key in an experiment's grid.
+        `a=1,2 b=3` gives `[a=1, b=3]` and `[a=2, b=3]`.
         """
-        grid = [f"{key}={value}" for key, value in (composed.hydra.sweeper.params or {}).items()]
-        words = [word for word in [*grid, *overrides] if not word.startswith("hydra")]
         parser = OverridesParser.create(self.loader)
         axes = []
-        for key, value in dict(map(split_override, words)).items():
+        for key, value in self.swept_values(composed, overrides).items():
             section = key.partition(".")[0]
             is_users = section in self.sections and TARGET in list(composed.get(section) or ())
             if not self.is_text(word := f"{key}={value}") or (is_users and self._is_list(key)):
@@ -166,6 +168,19 @@ class Composer:
             else:
                 axes.append([f"{key}={choice}" for choice in comma_separated(value) or [""]])
         return [list(job) for job in itertools.product(*axes)]
+
+    def swept_values(self, composed: DictConfig, overrides: Sequence[str]) -> dict[str, str]:
+        """Return the text of each key of a sweep. The command line's replaces an experiment's."""
+        grid = [f"{key}={value}" for key, value in (composed.hydra.sweeper.params or {}).items()]
+        words = [word for word in [*grid, *overrides] if not word.startswith("hydra")]
+        return dict(map(split_override, words))
+
+    def is_swept(self, key: str, value: str) -> bool:
+        """Whether a key of a sweep has several values, or a range of them."""
+        if self.is_text(word := f"{key}={value}"):
+            return len(swept_lists(value) if self._is_list(key) else comma_separated(value)) > 1
+        with self.one_line_errors():
+            return OverridesParser.create(self.loader).parse_override(word).is_sweep_override()
 
     def is_text(self, word: str) -> bool:
         """Whether a word sets a name or a path, which is taken as typed."""
@@ -196,7 +211,7 @@ class Composer:
         first_line = str(error).strip().splitlines()[0].rstrip(".")
         if isinstance(error, MissingConfigException) and error.options:
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            extra = ", or install the joblib or slurm extra" if group == "hydra/launcher" else ""
+            extra = f", or install the {EXTRAS[group]} extra" if group in EXTRAS else ""
             return f"unknown {group} {name!r}; choose from {', '.join(error.options)}{extra}"
         if isinstance(error, OverrideParseException):
             return f"cannot read {error.override!r}; write key=value, or key=[a,b] for a list"

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from hydra.types import RunMode
 
 from mini_tabpfn.cli.compose import Composer, as_yaml
+from mini_tabpfn.cli.search import has_sweeper_plugin, split_search
 
 
 def groups(composer: Composer, parent: str = "") -> Iterator[tuple[str, list[str]]]:
@@ -45,7 +46,11 @@ def config_text(composer: Composer, overrides: Sequence[str], multirun: bool) ->
     """Return the checked config as YAML. A sweep gives one YAML document for each job."""
     if not multirun:
         return as_yaml(composer.config(overrides))
-    grid = composer.expand(composer.compose(overrides, RunMode.MULTIRUN), overrides)
+    composed = composer.compose(overrides, RunMode.MULTIRUN)
+    if has_sweeper_plugin(composed):
+        fixed, searched = split_search(composer, composed, overrides)
+        return f"# The search sets {', '.join(searched)}.\n{as_yaml(composer.config(fixed))}"
+    grid = composer.expand(composed, overrides)
     return "".join(
         f"--- # job {number}\n{as_yaml(composer.config(words))}"
         for number, words in enumerate(grid)

@@ -21,7 +21,6 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, env_override
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mini_tabpfn.cli.compose import Composer, command_module
@@ -90,22 +89,13 @@ class Job:
             add_file_notes(folder.path, notes)
 
 
-def launch(composer: Composer, overrides: list[str], multirun: bool, finish: bool) -> None:
-    """Run what the command line asks for: one job, a sweep, or what a sweep left unfinished."""
-    composed = composer.compose(overrides, RunMode.MULTIRUN if multirun or finish else RunMode.RUN)
-    if not (multirun or finish or composed.hydra.mode == RunMode.MULTIRUN):
-        job = Job(composer.command, job_config(composer, composed, overrides), overrides)
-        check_outputs([job])
-        job.run()
-        return
-
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        raise UserError("torchrun starts one run; start a sweep with mtp and hydra/launcher=")
+def run_grid(composer: Composer, composed: DictConfig, overrides: list[str], finish: bool) -> None:
+    """Run every combination of the swept values, or those that the same sweep left unfinished."""
     grid = composer.expand(composed, overrides)
     if not grid:
         raise UserError("the sweep has no jobs; give every swept key at least one value")
     signature = hashlib.sha256(json.dumps([composer.command, grid]).encode()).hexdigest()[:6]
-    sweep_id = f"{datetime.now():%Y%m%d-%H%M%S-%f}-{signature}"
+    sweep_id = new_sweep_id(signature)
     jobs = [
         Job(
             composer.command,
@@ -150,6 +140,16 @@ def _try_users_classes(config: TrainCommandConfig) -> None:
         build_source(config.prior, config.seed)
 
 
+def new_sweep_id(signature: str) -> str:
+    """Return the time, followed by what tells this sweep's settings from others."""
+    return f"{datetime.now():%Y%m%d-%H%M%S-%f}-{signature}"
+
+
+def set_sweep_dir(composed: DictConfig, folder: Path) -> None:
+    """Say where launchers and sweepers may write files of their own."""
+    composed.hydra.sweep.dir = str(folder).replace("${", r"\${")
+
+
 def check_outputs(jobs: Sequence[Job]) -> None:
     """Refuse jobs that would replace a user's file, or each other's."""
     outputs = Counter(path for job in jobs for path in job.config.claim_outputs())
@@ -176,8 +176,7 @@ def unfinished_jobs(jobs: Sequence[Job], earlier: Sequence[Run]) -> list[Job]:
 
 def run_sweep(composer: Composer, composed: DictConfig, jobs: list[Job]) -> None:
     """Hand the jobs to the launcher that `hydra/launcher=` names."""
-    # submitit keeps its logs in a hidden folder there.
-    composed.hydra.sweep.dir = str(jobs[0].config.runs_dir).replace("${", r"\${")
+    set_sweep_dir(composed, jobs[0].config.runs_dir)  # submitit keeps logs in a hidden folder there
     at_once, environment, settings = len(jobs), {}, composed.hydra.launcher
     on_joblib = False
     if settings._target_.endswith("LocalLauncher"):

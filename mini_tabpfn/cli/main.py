@@ -71,7 +71,7 @@ def dispatch(arguments: Sequence[str]) -> None:
     if flags.version:
         print(f"mini-tabpfn {version('mini-tabpfn')}")
     elif flags.command in COMMANDS:
-        from mini_tabpfn.cli import compose, help, jobs  # `mtp --help` does not wait for Hydra
+        from mini_tabpfn.cli import compose, help, launch  # `mtp --help` does not wait for Hydra
 
         composer = compose.Composer(flags.command, flags.config_dir)
         if completing:
@@ -83,7 +83,7 @@ def dispatch(arguments: Sequence[str]) -> None:
             words = [word for word in flags.overrides if word != "job"]  # Hydra's is `--cfg job`
             print(help.config_text(composer, words, flags.multirun or flags.finish), end="")
         else:
-            jobs.launch(composer, flags.overrides, flags.multirun, flags.finish)
+            launch.launch(composer, flags.overrides, flags.multirun, flags.finish)
     elif completing:
         print("\n".join(command for command in COMMANDS if command.startswith(word)))
     elif flags.command is None:

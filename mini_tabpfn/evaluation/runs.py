@@ -190,7 +190,7 @@ def _prior_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     if checkpoint.task_source in SOURCES:
         settings["path"] = f"{Path(settings['path']).name}@{settings.pop('sha256')[:8]}"
         settings.pop("tables_seen", None)
-    return settings | {"version": checkpoint.prior_version}
+    return settings | {"source_version": checkpoint.prior_version}
 
 
 def _labelled(checkpoints: dict[str, Checkpoint]) -> list[EvaluatedRun]:

@@ -10,6 +10,12 @@ from mini_tabpfn.run_folders.folder import Run
 DIVERGED_RISE = 0.25  # in nats above the lowest held-out loss; a smaller rise may be noise
 
 
+def best_loss(manifest: dict[str, Any]) -> float:
+    """Return a run's lowest validation loss, or infinity if none was finite."""
+    loss = manifest.get("best_validation_loss")
+    return math.inf if loss is None else loss
+
+
 def tasks_skipped(manifest: dict[str, Any]) -> int:
     """Return how many tasks the work budget left out. Without a record, the steps tell it."""
     offered = manifest["step"] * manifest["config"]["train"]["batch_size"]
