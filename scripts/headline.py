@@ -82,7 +82,9 @@ class Study:
             scores = [table.score(make, splits=3, max_rows=1000) for table in self.tables]
             pd.DataFrame(scores).to_csv(file, index=False)
         both = pd.concat([pd.read_csv(file).assign(model="scored"), self.recorded])
-        return real.error_ratios(both, REFERENCE)
+        reference = real.mean_errors(both, real.ERROR_OFFSET)[REFERENCE]
+        logs = real.log_ratios(both, reference, real.ERROR_OFFSET)
+        return logs.pivot(index=["kind", "name"], columns="model", values="loss").apply(np.exp)
 
 
 def summary(ratios: pd.DataFrame) -> dict[str, float]:

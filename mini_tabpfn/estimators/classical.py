@@ -81,7 +81,7 @@ class _Classical(TableEstimator):
         if self.name == "mlp":
             return SingleTaskMLP(classify, self.random_state, settings)
         if self.name == "linear":
-            return _linear_model(classify, inputs, **settings)
+            return linear_model(classify, inputs, **settings)
         if self.name == "random_forest":
             forest = ensemble.RandomForestClassifier if classify else ensemble.RandomForestRegressor
             n_jobs = -1 if n_rows > MAX_SERIAL_ROWS else 1
@@ -167,7 +167,8 @@ class ClassicalRegressor(TableRegressor, _Classical):
         return weights.set_axis(["coefficient"], axis=1)
 
 
-def _linear_model(classify: bool, inputs: Floats, penalty: float | None = None) -> Any:
+def linear_model(classify: bool, inputs: Floats, penalty: float | None = None) -> Any:
+    """Return the unfitted scikit-learn model that the `linear` baseline gives these inputs."""
     if classify:
         return LogisticRegression(C=1 / (penalty or 1), max_iter=1000)
     if penalty:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.evaluation.real import RealTable
+from mini_tabpfn.evaluation.real import MIN_ERROR, RealTable, mean_errors
 from mini_tabpfn.tables.collection import PUBLISHED, read_listing
 
 REFERENCE, ELO_ANCHOR = "CAT (default)", "RF (default)"  # TabArena's names
@@ -19,7 +19,6 @@ ANCHOR_RATING = 1000
 SIZE_GROUPS = {"small": 3_000, "medium": 15_000, "large": np.inf}
 PRIOR_WINS = 0.01  # of each method over each other, so that an unbeaten one has a finite rating
 ELO_ITERATIONS = 2000
-MIN_ERROR = 1e-12  # so that a perfect score has a logarithm
 
 
 def published_errors(data: Path | None, tables: list[RealTable]) -> pd.DataFrame | None:
@@ -73,7 +72,7 @@ def standings(scores: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
     Parameters
     ----------
     scores : DataFrame
-        One row per model and table, with `model`, the table's `name` and `rows`, and `error`.
+        One row per model, run and table, with `model`, the table's `name` and `rows`, and `error`.
     published : DataFrame of shape (tables, methods)
         The result of `published_errors`.
 
@@ -84,7 +83,7 @@ def standings(scores: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
         over all its `tables` and in each size group, and its `wins` over the reference.
     """
     models = scores["model"].unique().tolist()
-    own = scores.pivot(index="name", columns="model", values="error")
+    own = mean_errors(scores, offset=0)
     published = published.rename(columns={model: f"{model} (published)" for model in models})
     errors = published.join(own).clip(lower=MIN_ERROR)
     log_ratios = errors.div(errors[choose_reference(published)], axis=0).apply(np.log)

@@ -30,6 +30,7 @@ from mini_tabpfn.tables.collection import IS_TEST, RECORDED, NamedTable, read_fo
 from mini_tabpfn.tables.schema import MAX_ROWS, StrayTextWarning
 
 ERROR_OFFSET = 0.01  # added to both sides of a ratio, or a nearly solved table would dominate
+MIN_ERROR = 1e-12  # so that a perfect score has a logarithm
 SKLEARN_TABLES = ("breast_cancer", "diabetes", "digits", "iris", "wine")
 TABARENA_MIN_PROBABILITY = 1.19e-7  # float32's epsilon, the floor of its log loss
 
@@ -130,26 +131,42 @@ def recorded_scores(data: Path | None, tables: list[RealTable]) -> pd.DataFrame 
     scores = read_listing(data / RECORDED, ["model", "name", "kind", "error", "seconds"])
     scores = scores[scores["name"].isin([table.name for table in tables])]
     scores = scores.groupby("model").filter(lambda own: len(own) == len(tables))
-    return scores.assign(model=scores["model"] + " (recorded)")
+    return scores.assign(model=scores["model"] + " (recorded)", run="")
 
 
-def error_ratios(scores: pd.DataFrame, reference: str) -> pd.DataFrame:
-    """Return (error + ERROR_OFFSET) / (the reference's error + ERROR_OFFSET).
+def log_ratios(scores: pd.DataFrame, reference: pd.Series, offset: float) -> pd.DataFrame:
+    """Score each error by loss = log((error + offset) / (the reference's error + offset)).
 
     Parameters
     ----------
     scores : DataFrame
-        One row per model and table, with the columns `model`, `name`, `kind` and `error`.
-    reference : str
-        The model to divide by.
+        One row per model, run and table, with the columns `model`, `run`, `name` and `error`.
+    reference : Series
+        The error to divide by, by the name of each table.
+    offset : float
 
     Returns
     -------
-    DataFrame of shape (tables, models)
-        Indexed by the kind and the name of each table.
+    DataFrame
+        The scores as `evaluation.paired` takes them, with each table as a task. The exponential of
+        a mean loss is then an error ratio, and that of a difference the ratio of two models.
     """
-    errors = scores.pivot(index=["kind", "name"], columns="model", values="error") + ERROR_OFFSET
-    return errors.div(errors[reference], axis=0)
+    errors, divisors = scores["error"] + offset, scores["name"].map(reference) + offset
+    loss = np.log(errors.clip(lower=MIN_ERROR) / divisors.clip(lower=MIN_ERROR))
+    return scores.assign(tasks="", task_id=scores["name"], loss=loss)
+
+
+def mean_errors(scores: pd.DataFrame, offset: float) -> pd.DataFrame:
+    """Return each model's error (columns) on each table (rows), averaged over its seeds.
+
+    That is the geometric mean of error + offset, less the offset, as in the error ratios.
+    """
+
+    def mean(errors: pd.Series) -> float:
+        logs = np.log((errors + offset).clip(lower=MIN_ERROR))
+        return errors.iloc[0] if len(errors) == 1 else np.exp(logs.mean()) - offset
+
+    return scores.pivot_table("error", "name", "model", mean, dropna=False, sort=False)
 
 
 def network_maker(network: InContextModel, **settings: Any) -> Maker:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 
-from mini_tabpfn.reporting.plots import panels
+from mini_tabpfn.reporting.plots import GREY, panels
 from mini_tabpfn.reporting.text import as_text, is_numeric, say, shorten, show_table
 
 # An underscore within a word is not markup, and keys such as n_tasks read better without a slash.
@@ -33,10 +33,13 @@ def markdown_table(frame: pd.DataFrame) -> str:
 
 
 class Report:
-    """The report.md of a run folder. Add blocks in reading order, then `save`."""
+    """The report.md of a run folder. Add blocks in reading order, then `save`.
+
+    Each figure is a PNG, with a copy for each suffix in `copies`.
+    """
 
     def __init__(self, folder: Path, title: str) -> None:
-        self.folder = folder
+        self.folder, self.copies = folder, [".svg", ".pdf"]
         self.blocks = [f"# {escape(title)}"]
 
     def heading(self, title: str) -> None:
@@ -64,14 +67,17 @@ class Report:
     ) -> AbstractContextManager[list[Axes]]:
         """Add NAME.png, drawn in the block: `with report.plot("loss") as (axes,): ...`."""
         self.blocks.append(f"![{name}]({name}.png)")
-        return panels(self.folder / f"{name}.png", count, columns, size)
+        return panels(self.folder / f"{name}.png", count, columns, size, self.copies)
 
     def bar_chart(self, name: str, values: pd.Series, title: str) -> None:
         """Add NAME.png, with a labelled bar for each value, from the top down."""
         with self.plot(name, size=(5.5, 1.2 + 0.22 * len(values))) as (axes,):
             bars = axes.barh(range(len(values)), values, tick_label=values.index.map(shorten))
             axes.bar_label(bars, values.map(as_text), padding=3)
-            axes.set(title=title, xticks=[], xmargin=0.2, ylim=(len(values) - 0.5, -0.5))
+            axes.set(title=title, xticks=[], xmargin=0.3, ylim=(len(values) - 0.5, -0.5))
+            axes.axvline(0, color=GREY, linewidth=0.8)
+            axes.spines["bottom"].set_visible(False)
+            axes.grid(False)
 
     def save(self) -> None:
         """Write report.md."""

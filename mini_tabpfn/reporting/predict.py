@@ -27,6 +27,7 @@ class PredictionReport:
 
     def __init__(self, folder: Path) -> None:
         self.report = Report(folder, "Predictions")
+        self.report.copies = [".svg"]  # a PDF would add a quarter of a second to every prediction
         self.notes: list[str] = []
         self.counts: dict[str, int] = {}
         self.first = pd.DataFrame()

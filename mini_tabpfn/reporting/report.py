@@ -1,32 +1,24 @@
 """The report of `mtp report`: the settings in which runs differ, and what those changed."""
 
 import math
-from itertools import cycle, product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 
 from mini_tabpfn.evaluation.intervals import estimate
+from mini_tabpfn.evaluation.paired import mean_score
 from mini_tabpfn.evaluation.runs import EvaluatedRun
-from mini_tabpfn.evaluation.synthetic.summaries import mean_score
 from mini_tabpfn.reporting import score_tables
+from mini_tabpfn.reporting.curves import add_sweep_curves
 from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
-from mini_tabpfn.reporting.plots import COLOURS, heat_map, legend_panel
+from mini_tabpfn.reporting.plots import heat_map
+from mini_tabpfn.reporting.score_plots import readable
 from mini_tabpfn.run_folders.folder import Run
 from mini_tabpfn.run_folders.settings import label_of
 from mini_tabpfn.training.outcome import tasks_skipped
 
-CURVES = {
-    "train_loss": "Train loss",
-    "validation_loss": "Held-out loss, on each run's own prior",
-    "ood_loss": "OOD loss",
-    "calibration_error": "Calibration error of classes",
-    "coverage_90": "Coverage of 90% intervals",
-    "real_error_ratio": "Error ratio on real tables",
-}
 NOTES = [
     "Validation loss is the lowest of each run, on tasks that depend on its prior, that prior's "
     "version and its seed. Its 95% interval is over seeds.",
@@ -78,15 +70,10 @@ def add_comparison(
     if len(keys := list(runs[0].settings)) > 1:
         _add_heat_maps(report, table, keys)
     if scores["tasks"].nunique() > 1:
-        score_tables.add_transfer_matrix(report, scores)
+        score_tables.add_transfer_matrix(report, scores, settings)
 
     report.heading("Curves")
-    report.text("One line for each run, and one colour for each setting.")
-    columns = [c for c in CURVES if any(c in history for history in curves.values())]
-    with report.plot("curves", len(columns) + 1) as (*panels, legend):
-        for axes, column in zip(panels, columns, strict=True):
-            _draw_curves(axes, column, histories)
-        legend_panel(legend, panels[columns.index("validation_loss")])
+    add_sweep_curves(report, histories)
 
 
 def _best_loss(manifest: dict[str, Any]) -> float:
@@ -104,14 +91,7 @@ def _add_heat_maps(report: Report, table: pd.DataFrame, keys: list[str]) -> None
         for axes, metric in zip(panels, ("validation loss", "common loss"), strict=True):
             means = table.assign(mean=[found.mean for found in table[metric]])
             grid = means.pivot(index="row", columns=keys[-1], values="mean").loc[rows, columns]
-            heat_map(axes, grid.rename_axis(index=None))
-            axes.set_title(metric.capitalize())
-
-
-def _draw_curves(axes: Axes, column: str, histories: dict[str, list[pd.DataFrame]]) -> None:
-    """Each setting gets a colour. When the colours run out, they return with dashed lines."""
-    styles = cycle(product((".-", ".--", ".:"), COLOURS))
-    for (label, seeds), (line, colour) in zip(histories.items(), styles, strict=False):
-        for number, history in enumerate(each for each in seeds if column in each):
-            axes.plot(history[column].dropna(), line, color=colour, label=None if number else label)
-    axes.set(title=CURVES[column], xlabel="step")
+            grid = grid.rename(index=readable, columns={"null": "none"})
+            grid = grid.rename_axis(index=None, columns=readable(keys[-1]))
+            heat_map(axes, grid, grid.map("{:.3f}".format))
+            axes.set_title(f"{metric.capitalize()}; lighter is lower")

@@ -1,22 +1,16 @@
-"""The tables of scores on synthetic tasks that `eval-heldout`, `eval-ood` and `report` share."""
+"""The tables of scores that the `eval-*` commands and `report` share."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
 
 from mini_tabpfn.evaluation.intervals import Estimate
-from mini_tabpfn.evaluation.synthetic.summaries import (
-    group_by,
-    loss_table,
-    mean_score,
-    paired_difference,
-)
+from mini_tabpfn.evaluation.paired import group_by, mean_score, paired_difference
+from mini_tabpfn.evaluation.runs import EvaluatedRun
+from mini_tabpfn.evaluation.synthetic.summaries import loss_table
 from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
-from mini_tabpfn.reporting.plots import heat_map
+from mini_tabpfn.reporting.score_plots import add_transfer_plot
+from mini_tabpfn.reporting.text import say
 
 CLASS_METRICS = {"log_loss": "log loss", "accuracy": "accuracy", "auc": "AUC", "ece": "ECE"}
 REGRESSION_METRICS = {
@@ -39,6 +33,15 @@ NOTES = [
 ]
 
 
+def add_runs(report: Report, runs: Sequence[EvaluatedRun]) -> None:
+    """Name the runs, and say here and in the terminal which are of an earlier prior version."""
+    report.text(f"Runs: {', '.join(run.run for run in runs)}")
+    for run in runs:
+        if note := run.prior_note:
+            report.text(note)
+            say(note)
+
+
 def add_metric_tables(report: Report, scores: pd.DataFrame, keys: list[str], show: bool) -> None:
     """Add tables for classification and regression, with a row for each group of `keys`."""
     regression = scores["kind"] == "regression"
@@ -58,34 +61,38 @@ def add_metric_tables(report: Report, scores: pd.DataFrame, keys: list[str], sho
 
 def add_differences(report: Report, scores: pd.DataFrame, labels: list[str], show: bool) -> None:
     """Add a table of every model's loss against the best of the trained models in `labels`."""
+    table = against_best(scores, labels)
+    report.table(table, f"Loss against {table['model'][0]}, paired on the same tasks", show)
+
+
+def against_best(
+    scores: pd.DataFrame, labels: Collection[str], write: Callable[[Estimate], object] = str
+) -> pd.DataFrame:
+    """Pair every model with the best of those in `labels`, which comes first.
+
+    Returns
+    -------
+    DataFrame
+        Each `model`, its `loss` and `difference` as `write` puts them, and a `verdict`.
+    """
     models = group_by(scores, "model")
     best = min(labels, key=lambda label: models[label]["loss"].mean())
-    rows = [{"model": best, "loss": mean_score(models[best])}]
+    rows = [{"model": best, "loss": write(mean_score(models[best]))}]
     for name, model in models.items():
         if name != best:
             excess = paired_difference(model, models[best])
             direction = "worse" if excess.mean > 0 else "better"
-            rows.append({"model": name, "loss": mean_score(model), "difference": excess})
+            rows.append({"model": name, "loss": write(mean_score(model))})
+            rows[-1]["difference"] = write(excess)
             rows[-1]["verdict"] = "within noise" if excess.within_noise else direction
-    report.table(pd.DataFrame(rows), f"Loss against {best}, paired on the same tasks", show)
+    return pd.DataFrame(rows)
 
 
-def add_transfer_matrix(report: Report, scores: pd.DataFrame) -> None:
+def add_transfer_matrix(report: Report, scores: pd.DataFrame, labels: Collection[str]) -> None:
     """Add every model's loss on the tasks of every prior, as a table and as a heat map."""
-    losses = loss_table(scores).rename_axis(index="model", columns="tested on")
+    losses = loss_table(scores).rename_axis(index="model")
     report.table(losses.reset_index(), "Transfer matrix: loss on the tasks of each prior", True)
-    means = losses.map(lambda loss: loss.mean)
-    size = (4 + 0.8 * means.shape[1], 1.8 + 0.28 * len(means))
-    with report.plot("transfer", size=size) as (axes,):
-        # By rank within a column, since priors differ in difficulty and one model can be far off.
-        heat_map(axes, means.rank(), means.map("{:.3f}".format))
-        axes.set_title("Loss; lighter is better within a column")
-
-
-def draw_estimates(axes: Axes, places: ArrayLike, means: Iterable[Estimate], **style: Any) -> None:
-    """Plot means, with their confidence intervals as error bars."""
-    values, margins = np.transpose([(each.mean, each.margin) for each in means])
-    axes.errorbar(places, values, margins, marker="o", elinewidth=0.8, **style)
+    add_transfer_plot(report, losses.map(lambda loss: loss.mean), labels)
 
 
 def baseline_names(scores: pd.DataFrame) -> list[str]:

@@ -53,12 +53,14 @@ class TrainConfig:
     validation_tasks: int = 64
     monitor_tasks: int = 16
     """Tasks for the out-of-distribution and calibration curves; 0 leaves those out."""
+    monitor_pool: int | None = None
+    """Log the loss on new rows of this many first training tasks, with or without a pool."""
     real_data: str | None = None
     """`sklearn` or a folder of real tables to score at every validation. It is only logged."""
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "shard_size", "validate_every", "validation_tasks")
-        limits = ("shard_work", "task_pool", "minutes", "clip")
+        limits = ("shard_work", "task_pool", "monitor_pool", "minutes", "clip")
         for name in (*counts, *limits, "learning_rate", "adam_share"):
             value = getattr(self, name)
             self._require(name, value is None or 0 < value < math.inf, "a number above 0")

@@ -1,6 +1,7 @@
 """`mtp eval-heldout`, `eval-ood` and `report`, on one run and on a sweep."""
 
 import json
+import multiprocessing
 import re
 import runpy
 import shutil
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from figures import words_of
 
 from mini_tabpfn.evaluation.intervals import estimate
+from mini_tabpfn.evaluation.synthetic import evaluation
 
 ROOT = Path(__file__).parents[2]
 QUICK = ["experiment=debug", "model=plain", "train.steps=2", "train.monitor_tasks=0"]
@@ -17,7 +20,9 @@ QUICK = ["experiment=debug", "model=plain", "train.steps=2", "train.monitor_task
 
 def report_of(folder):
     text = (folder / "report.md").read_text(encoding="utf-8")
-    assert all((folder / image).is_file() for image in re.findall(r"!\[.*]\((.*)\)", text))
+    for image in re.findall(r"!\[.*]\((.*)\)", text):
+        assert (folder / image).is_file()
+        assert (folder / image).with_suffix(".pdf").read_bytes().startswith(b"%PDF")
     return text
 
 
@@ -74,6 +79,55 @@ def test_ood_reports_every_shift_with_its_changes_and_gap(mtp, trained_run):
     assert "not OOD" in rows["features:3"] and "not OOD" not in rows["more_features"]
     assert str(estimate(losses["more_noise"] - losses["linear_chain"])) in rows["more_noise"]
     assert "axes.png" in report_of(result.folder)
+    assert "within the training prior" in words_of(result.folder / "axes.svg")
+
+
+def test_one_task_in_a_few_is_scored_where_contexts_are_long_and_paired_with_its_twin(
+    mtp, trained_run, monkeypatch
+):
+    monkeypatch.setattr(evaluation, "LONG_CONTEXT", 150)
+    words = [f"run={trained_run}", "n_tasks=7", "baselines=mean", "ood=[more_context,more_noise]"]
+    result = mtp("eval-ood", *words)
+    for model, scores in metrics_of(result).groupby("model"):
+        losses = scores.pivot(index="task_id", columns="tasks", values="loss")
+        assert losses["more_context"].dropna().index.tolist() == [0, 3, 6], model
+        assert losses.drop(columns="more_context").notna().all(axis=None)
+        if model == "trained":
+            gap = estimate(losses["more_context"] - losses["linear_chain"])
+    assert re.search(rf"\| more_context .*\| 3 \|.*\| {gap} \|", report_of(result.folder))
+    shown = words_of(result.folder / "gaps.svg")
+    assert {"trained", "untrained", "mean baseline", "more context", "held-out"} <= shown
+    assert (metrics_of(mtp("eval-ood", *words, "long_every=1"))["tasks"].value_counts() == 21).all()
+
+
+def test_scores_are_the_same_on_any_number_of_cores(mtp, trained_run, monkeypatch):
+    found = []
+    for cores in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", cores)
+        result = mtp("eval-heldout", f"run={trained_run}", "n_tasks=12", "baselines=mean")
+        found.append(metrics_of(result))
+    pd.testing.assert_frame_equal(*found)
+    assert not multiprocessing.active_children()
+
+
+def test_each_seed_has_its_own_pool_and_the_run_without_one_meets_the_same_rows(mtp):
+    grid = ["train.task_pool=2,null", "seed.run=0,1", "train.monitor_pool=2"]
+    runs = mtp("train", "-m", *QUICK, *grid).folders
+    curves = [pd.read_csv(run / "metrics.csv")["pool_loss"] for run in runs]
+    assert curves[0][0] == curves[2][0] != curves[1][0] == curves[3][0]  # before any step
+
+    result = mtp("eval-heldout", "run=sweep", "checkpoint=last", "n_tasks=4", "baselines=[]")
+    pools = metrics_of(result).query("tasks.str.startswith('pool')")
+    losses = pools.pivot_table("loss", ["tasks", "task_id"], "model")
+    excess = losses["train.task_pool=2"] - losses["train.task_pool=null"]
+    assert excess.index.levshape == (2, 2)
+    references = pools.query("model == 'train.task_pool=null'").groupby("run")["loss"].mean()
+    expected = estimate(excess, excess.groupby("tasks").mean(), references)
+    assert re.search(rf"^\| train.task_pool=2 .* {expected} \|$", report_of(result.folder), re.M)
+
+    shown = words_of(mtp("report", "n_tasks=2").folder / "training.svg")
+    assert {"task pool: 2", "task pool: none", "pool tasks, new rows"} <= shown
+    assert any("mean over seeds" in words for words in shown)
 
 
 def test_a_sweep_gives_the_transfer_matrix_and_separate_tables_for_pools(swept):
@@ -86,6 +140,8 @@ def test_a_sweep_gives_the_transfer_matrix_and_separate_tables_for_pools(swept):
     assert len(result.manifest["checkpoints"]) == 4
     for title in ("Transfer matrix", "New rows of the training tasks", "Unseen tasks"):
         assert title in result.out and title in report_of(result.folder)
+    shown = words_of(result.folder / "transfer.svg")
+    assert {"loss above the column's lowest", "function: linear, task pool: 4"} <= shown
 
 
 def test_the_transfer_matrix_has_bayes_only_on_the_prior_that_allows_it(mtp):
@@ -146,6 +202,7 @@ def test_report_groups_seeds_and_survives_broken_runs(mtp, swept):
         ("eval-heldout RUN checkpoint=first", "best or last"),
         ("eval-ood RUN ood=hard", "no shift 'hard'"),
         ("eval-ood RUN ood=[]", "ood is empty"),
+        ("eval-ood RUN long_every=0", "long_every is 0"),
         ("eval-ood RUN ood=colour:red", "cannot change 'colour'"),
         ("eval-ood RUN ood=graph:ring", "no component 'ring'"),
         ("eval-ood RUN ood=features:many", "cannot read features:many"),

@@ -5,9 +5,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from figures import words_of
 from sklearn.metrics import log_loss, roc_auc_score
 
 from mini_tabpfn import MiniTabPFNClassifier, MiniTabPFNRegressor
+from mini_tabpfn.evaluation.intervals import estimate
 from mini_tabpfn.evaluation.published import elo_ratings
 
 KINDS = {"two": "classification", "three": "classification", "amount": "regression"}
@@ -105,6 +107,37 @@ def test_whole_tables_are_ranked_among_published_results(mtp, whole):
     assert (own["wins"], standings["tables"]["oracle"]) == (3, 2)
     elo = result.manifest["elo"]
     assert elo["oracle"] > elo["trained"] > elo["CAT (default)"] > elo["RF (default)"] == 1000
+
+
+@pytest.fixture(scope="module")
+def swept(session_mtp):
+    mtp, quick = session_mtp(), ["model=plain", "train.steps=2", "train.monitor_tasks=0"]
+    mtp("train", "-m", "experiment=debug", *quick, "train.learning_rate=0.001,0.01", "seed.run=0,1")
+    return mtp
+
+
+@pytest.mark.parametrize(("folder", "offset"), [("data", 0.01), ("whole", 0)])
+def test_a_sweep_is_grouped_over_seeds_and_paired_on_tables(swept, request, folder, offset):
+    words = [f"data={request.getfixturevalue(folder)}", "n_estimators=1", "baselines=[]"]
+    result = swept("eval-real", "run=sweep", *words)
+    scores = pd.read_csv(result.folder / "metrics.csv")
+    labels = ["train.learning_rate=0.001", "train.learning_rate=0.01"]
+    assert scores.groupby("model")["run"].nunique().to_dict() == dict.fromkeys(
+        [*labels, "untrained"], 2
+    )
+    scores["log"] = np.log(scores["error"] + offset)
+    logs = [
+        scores[scores["model"] == label].pivot(index="name", columns="run", values="log")
+        for label in labels
+    ]
+    for label, log in zip(labels, logs, strict=True):
+        expected = np.exp(log.mean(axis=None)) / (0.31 if folder == "data" else 2)
+        assert result.manifest["error_ratios"][label] == pytest.approx(expected)
+    best, other = sorted(logs, key=lambda log: log.mean(axis=None))
+    found = estimate(other.mean(axis=1) - best.mean(axis=1), other.mean(), best.mean())
+    ratio, low, high = np.exp([found.mean, found.mean - found.margin, found.mean + found.margin])
+    assert f"{ratio:.3f} ({low:.3f} to {high:.3f})" in result.out
+    assert {"learning rate: 0.001", "untrained"} <= words_of(result.folder / "real.svg")
 
 
 def test_tables_are_left_out_by_size_and_a_split_needs_no_published_results(mtp, whole):

@@ -24,5 +24,6 @@ def run(config: Config, folder: RunFolder) -> None:
         add_warnings(folder, [OTHER_PRIOR.format(prior.name)])
     shifts = make_shifts(config.ood, runs[0].prior)
     evaluation = Evaluation(runs, config.baselines, config.n_tasks, config.seed, folder, say)
-    scores = evaluation.shifted({shift.name: shift.source(config.seed) for shift in shifts})
+    sources = {shift.name: shift.source(config.seed) for shift in shifts}
+    scores = evaluation.shifted(sources, config.long_every)
     write_ood_report(folder.path, runs, shifts, scores)

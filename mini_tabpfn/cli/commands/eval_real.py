@@ -9,6 +9,7 @@ from mini_tabpfn.cli.scoring import add_warnings, load_chosen_runs
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.evaluation import real
+from mini_tabpfn.evaluation.paired import networks_to_score
 from mini_tabpfn.evaluation.published import choose_reference, published_errors
 from mini_tabpfn.evaluation.runs import seen_tables_warning
 from mini_tabpfn.reporting.eval_real import write_real_report, write_standings_report
@@ -37,46 +38,45 @@ def run(config: Config, folder: RunFolder) -> None:
             "max_table_rows= leaves out larger tables"
         )
     folder.record(seeds=[] if whole else list(range(config.splits)))
-    distinct = len({run.label for run in runs}) == len(runs)
-    trained = {run.label if distinct else run.run: run.network for run in runs}
-    networks = trained | {run.untrained_label: run.untrained for run in runs}
+    networks = networks_to_score(runs)
     members = "auto" if config.n_estimators is None else config.n_estimators
     settings = {"n_estimators": members, "device": config.device}
-    makers = {name: real.network_maker(network, **settings) for name, network in networks.items()}
+    makers = {key: real.network_maker(network, **settings) for key, network in networks.items()}
     baselines = config.baseline_names(published is not None)
-    makers |= {name: partial(make_model, name) for name in baselines}
+    makers |= {(name, ""): partial(make_model, name) for name in baselines}
     scores = _score_tables(tables, makers, protocol, folder)
 
+    last = scores["model"].iloc[-1]
     if whole:
         # Without published results, the last baseline stands in for them.
         if published is None:
-            last = scores["model"] == [*makers][-1]
-            published = scores[last].pivot(index="name", columns="model", values="error")
-            scores = scores[~last]
+            published = real.mean_errors(scores, offset=0)[[last]]
+            scores = scores[scores["model"] != last]
         reference = choose_reference(published)
-        summary = write_standings_report(folder.path, scores, published, list(trained))
+        summary = write_standings_report(folder.path, runs, scores, published)
         folder.record(elo=summary["Elo"].to_dict())
     else:
         if protocol == (SPLITS, MAX_ROWS):
             recorded = real.recorded_scores(config.data, tables)
             scores = pd.concat([scores, recorded], ignore_index=True)
         scored = set(scores["model"])
-        reference = next((name for name in REFERENCES if name in scored), [*makers][-1])
-        summary = write_real_report(folder.path, scores, reference, list(trained), *protocol)
+        reference = next((name for name in REFERENCES if name in scored), last)
+        summary = write_real_report(folder.path, runs, scores, reference, *protocol)
     folder.record(reference=reference, error_ratios=summary["error ratio"].to_dict())
 
 
 def _score_tables(
     tables: list[real.RealTable],
-    makers: dict[str, real.Maker],
+    makers: dict[tuple[str, str], real.Maker],
     protocol: tuple[int, int],
     folder: RunFolder,
 ) -> pd.DataFrame:
-    """Return one row per model and table. Each is logged as soon as it is known."""
+    """Return one row per model, run and table. Each is logged as soon as it is known."""
     rows = []
     for number, table in enumerate(tables, 1):
-        for model, make in makers.items():
-            rows.append({"model": model} | table.score(make, *protocol) | {"rows": len(table.y)})
+        for (model, run), make in makers.items():
+            score = table.score(make, *protocol)
+            rows.append({"model": model, **score, "rows": len(table.y), "run": run})
             folder.log(rows[-1])
         cells = folder.manifest["cells_seen"] + table.x.size
         folder.record(tasks_seen=number, cells_seen=cells)

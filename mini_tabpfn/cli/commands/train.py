@@ -10,7 +10,7 @@ from mini_tabpfn.data.build import build_source
 from mini_tabpfn.data.config import SOURCES
 from mini_tabpfn.data.source import TaskSource, batches, n_distinct
 from mini_tabpfn.evaluation.real import RealMonitor
-from mini_tabpfn.evaluation.synthetic.monitor import SyntheticMonitor
+from mini_tabpfn.evaluation.synthetic.monitor import PoolMonitor, SyntheticMonitor
 from mini_tabpfn.models.build import build_network, check_predictions
 from mini_tabpfn.reporting.progress import train_with_progress
 from mini_tabpfn.reporting.text import say
@@ -35,6 +35,8 @@ def run(config: Config, folder: RunFolder) -> None:
     monitors: list[Monitor] = []
     if config.train.monitor_tasks:
         monitors.append(SyntheticMonitor(source, config.train.monitor_tasks))
+    if size := config.train.monitor_pool:
+        monitors.append(PoolMonitor(source, size, config.train.validation_tasks))
     if config.train.real_data:
         monitors.append(RealMonitor(config.train.real_data))
     saves, commit = folder.path / "checkpoints", folder.manifest["source_commit"]

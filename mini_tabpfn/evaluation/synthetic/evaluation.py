@@ -1,25 +1,28 @@
 """Score training runs and baselines on the same synthetic tasks.
 
-Every result is one long frame with a row for each task set, model, run and task. Its columns are
-`tasks` (the set's name), `model`, `run` (empty for a baseline), `task_id` and those of
-`scores.score_batch`. Runs that differ only in their seeds share one `model` label.
+Every result is one long frame with a row for each task set, model, run and task, as
+`evaluation.paired` reads it. It also has the columns of `scores.score_batch`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from functools import partial
+from statistics import fmean
 
 import pandas as pd
+import torch
 
 from mini_tabpfn.data.seeds import Seeds
-from mini_tabpfn.data.source import TaskSource, batches
+from mini_tabpfn.data.source import TaskSource
+from mini_tabpfn.evaluation.paired import networks_to_score
 from mini_tabpfn.evaluation.runs import EvaluatedRun
 from mini_tabpfn.evaluation.synthetic.bayes import known_noise
-from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_tasks, score_network
+from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_pool, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.task_baselines import score_baseline
-from mini_tabpfn.models.threads import thread_pool
+from mini_tabpfn.evaluation.synthetic.workers import running
 from mini_tabpfn.run_folders.folder import RunFolder
-from mini_tabpfn.training.config import available_cores
+
+LONG_CONTEXT = 1000  # rows; a shift with more on average takes longer than nine others together
 
 
 @dataclass(frozen=True)
@@ -54,15 +57,21 @@ class Evaluation:
         sets = (draw_tasks(*named, "heldout", self.n_tasks) for named in self._sources().items())
         return pd.concat([self.score(tasks, self.runs) for tasks in sets], ignore_index=True)
 
-    def shifted(self, sources: dict[str, TaskSource]) -> pd.DataFrame:
+    def shifted(self, sources: Mapping[str, TaskSource], long_every: int = 1) -> pd.DataFrame:
         """Score every run on its own prior, and on the tasks of each named source.
 
-        All sets have the same split and task ids, so each shifted task has an unshifted twin.
+        All sets have the same split and task ids, so each shifted task has an unshifted twin. Of a
+        source whose contexts are long, one task in `long_every` is scored.
         """
         scores = []
-        for name, source in (self._sources() | sources).items():
-            runs = [run for run in self.runs if name in sources or name == run.prior_label]
+        for name, source in self._sources().items():
+            runs = [run for run in self.runs if run.prior_label == name]
             scores.append(self.score(draw_tasks(name, source, "ood", self.n_tasks), runs))
+        for name, source in sources.items():
+            rows = fmean(source.size("ood", task_id).n_context for task_id in range(self.n_tasks))
+            every = long_every if rows > LONG_CONTEXT else 1
+            tasks = draw_tasks(name, source, "ood", self.n_tasks, every)
+            scores.append(self.score(tasks, self.runs))
         return pd.concat(scores, ignore_index=True)
 
     def pools(self) -> list[pd.DataFrame]:
@@ -72,15 +81,15 @@ class Evaluation:
 
     def score(self, tasks: TaskSet, runs: Sequence[EvaluatedRun]) -> pd.DataFrame:
         """Score the runs, their untrained models and the baselines on one set, and log that."""
-        starts = {(run.untrained_label, run.checkpoint.seeds.model): run for run in runs}
-        networks = {(run.label, run.run): run.network for run in runs}
-        networks |= {(run.untrained_label, run.run): run.untrained for run in starts.values()}
+        networks, score = networks_to_score(runs), torch.inference_mode()(score_network)
+        jobs = [
+            partial(score, net, [batch]) for net in networks.values() for batch in tasks.batches
+        ]
         baselines = [*self.baselines, "bayes"] if known_noise(tasks.source) else self.baselines
-        # Tasks are too small to split an operation over cores, so each network gets a core.
-        with thread_pool(available_cores()) as pool:
-            jobs = pool.map(score_network, networks.values(), repeat(tasks.batches))
-            found = {(name, ""): score_baseline(name, tasks) for name in baselines}
-            found = dict(zip(networks, jobs, strict=True)) | found
+        with running(jobs) as results:
+            fitted = {(name, ""): score_baseline(name, tasks) for name in baselines}
+            found = {key: [t for _ in tasks.batches for t in next(results)] for key in networks}
+        found |= fitted
         scores = pd.DataFrame(
             {"tasks": tasks.name, "model": model, "run": run, "task_id": task_id, **task}
             for (model, run), per_task in found.items()
@@ -103,9 +112,10 @@ class Evaluation:
     def _pool(self, run: EvaluatedRun) -> TaskSet:
         """The tasks that a run trained on, with rows that it never saw."""
         checkpoint, source = run.checkpoint, run.source(run.checkpoint.seeds)
-        seen = max(checkpoint.step * checkpoint.config["train"]["batch_size"], 1)
-        ids = range(min(run.pool or seen, seen, self.n_tasks))
         # Training numbers its episodes of a task from 0, and has drawn fewer than `seen` of each.
-        indices = range(seen, seen + self.n_tasks // len(ids))
-        drawn = [batch for index in indices for batch in batches(source, "train", ids, index)]
-        return TaskSet(run.pool_label, source, [*ids] * len(indices), drawn)
+        seen = max(checkpoint.step * checkpoint.config["train"]["batch_size"], 1)
+        # Another task seed gives another pool, whose tasks must not be paired with this one's.
+        seeds = [*dict.fromkeys(r.checkpoint.seeds.task for r in self.runs if r.label == run.label)]
+        number = f", number {seeds.index(checkpoint.seeds.task) + 1}" if len(seeds) > 1 else ""
+        size = min(run.pool or seen, seen)
+        return draw_pool(run.pool_label + number, source, size, self.n_tasks, seen)

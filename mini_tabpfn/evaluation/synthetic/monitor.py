@@ -1,4 +1,4 @@
-"""What the trainer writes down beside its validation loss: an OOD loss, and calibration.
+"""What the trainer writes down beside its validation loss: an OOD loss, a pool's, and calibration.
 
 The tasks are few and fixed, so the curves are cheap and smooth. They show trends; `eval-heldout`
 and `eval-ood` give the levels.
@@ -10,13 +10,14 @@ import numpy as np
 
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.data.scm.sampler import Prior
-from mini_tabpfn.data.source import TaskSource, batches
+from mini_tabpfn.data.source import TaskSource, batches, n_distinct
 from mini_tabpfn.evaluation.metrics import binned_calibration_error
-from mini_tabpfn.evaluation.synthetic.scores import TaskScores, draw_tasks, score_network
+from mini_tabpfn.evaluation.synthetic.scores import TaskScores, draw_pool, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.shifts import make_shifts, ood_label
 from mini_tabpfn.models.interface import InContextModel
 
 COSTLY_SHIFTS = ("more_context", "more_features")  # their tables are too large to score often
+UNSEEN_EPISODE = 2**40  # training numbers a task's episodes from 0, and never gets this far
 
 
 class SyntheticMonitor:
@@ -45,6 +46,23 @@ class SyntheticMonitor:
         own, ood = score_network(network, self.own), score_network(network, self.ood)
         loss = {"ood_loss": float(np.mean([task["loss"] for task in ood]))} if ood else {}
         return loss | _calibration(own, "") | _calibration(ood, "ood_")
+
+
+class PoolMonitor:
+    """Scores a model during training, on new rows of the first `size` training tasks.
+
+    Those are the pool of a run with `train.task_pool=size`. A run with the same seeds and no pool
+    meets each of them once, so its loss on the same `n_episodes` shows how hard they are.
+    """
+
+    def __init__(self, source: TaskSource, size: int, n_episodes: int) -> None:
+        size = n_distinct(source, "train", size)
+        self.batches = draw_pool("", source, size, n_episodes, UNSEEN_EPISODE).batches
+
+    def __call__(self, network: InContextModel) -> dict[str, float]:
+        """Return the column to add to this validation's row of metrics.csv."""
+        losses = [task["loss"] for task in score_network(network, self.batches)]
+        return {"pool_loss": float(np.mean(losses))}
 
 
 def _calibration(tasks: list[TaskScores], prefix: str) -> dict[str, float]:

@@ -33,10 +33,18 @@ class TaskSet:
     batches: list[Batch]
 
 
-def draw_tasks(name: str, source: TaskSource, split: Split, count: int) -> TaskSet:
-    """Draw one episode of each of the first `count` tasks in a split, if it has so many."""
-    count = n_distinct(source, split, count)
-    return TaskSet(name, source, range(count), batches(source, split, range(count)))
+def draw_tasks(name: str, source: TaskSource, split: Split, count: int, every: int = 1) -> TaskSet:
+    """Draw an episode of the first `count` tasks in a split, or of one in `every` of those."""
+    task_ids = range(0, n_distinct(source, split, count), every)
+    return TaskSet(name, source, task_ids, batches(source, split, task_ids))
+
+
+def draw_pool(name: str, source: TaskSource, size: int, count: int, first_episode: int) -> TaskSet:
+    """Draw about `count` episodes of the first `size` training tasks, as many of each."""
+    task_ids = range(min(size, count))
+    indices = range(first_episode, first_episode + count // len(task_ids))
+    drawn = [batch for index in indices for batch in batches(source, "train", task_ids, index)]
+    return TaskSet(name, source, [*task_ids] * len(indices), drawn)
 
 
 @torch.no_grad()

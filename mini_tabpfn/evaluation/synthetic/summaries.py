@@ -1,27 +1,9 @@
-"""Means and differences of an `Evaluation`'s scores, with 95% confidence intervals.
-
-An interval covers the choice of tasks and, where several runs share a label, of seeds: the two
-variances of the mean are added.
-"""
+"""What an `Evaluation`'s scores say across its sets of tasks: OOD gaps, and tables of losses."""
 
 import pandas as pd
 
 from mini_tabpfn.evaluation.intervals import Estimate, estimate
-
-
-def group_by(scores: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
-    """Return the rows of each model or task set, in the order of scoring."""
-    return {str(name): rows for name, rows in scores.groupby(column, sort=False)}
-
-
-def mean_score(scores: pd.DataFrame, metric: str = "loss") -> Estimate:
-    """Average one model's score over tasks and seeds."""
-    return estimate(_by_task(scores, metric), _by_run(scores, metric))
-
-
-def paired_difference(scores: pd.DataFrame, other: pd.DataFrame) -> Estimate:
-    """Return mean_t (loss_t - other's loss_t) over tasks t, so that their difficulty cancels."""
-    return estimate(_by_task(scores) - _by_task(other), _by_run(scores), _by_run(other))
+from mini_tabpfn.evaluation.paired import by_run, by_task, group_by, mean_score, paired_difference
 
 
 def ood_gap(shifted: pd.DataFrame, heldout: pd.DataFrame) -> Estimate:
@@ -31,15 +13,16 @@ def ood_gap(shifted: pd.DataFrame, heldout: pd.DataFrame) -> Estimate:
     Otherwise each is compared with the mean held-out loss of its kind, because the losses of
     regression and of classification are on different scales.
     """
-    if shifted["kind"].tolist() == heldout["kind"].tolist():
-        return mean_score(shifted.assign(loss=shifted["loss"] - heldout["loss"].to_numpy()))
+    twins = heldout[heldout["task_id"].isin(shifted["task_id"])]
+    if shifted["kind"].tolist() == twins["kind"].tolist():
+        return mean_score(shifted.assign(loss=shifted["loss"] - twins["loss"].to_numpy()))
     heldout = heldout[heldout["kind"].isin(shifted["kind"])]
     if heldout.empty:
         return estimate([])
     kind_means = heldout.groupby("kind")["loss"].mean()
     shifted = shifted.assign(loss=shifted["loss"] - shifted["kind"].map(kind_means))
     heldout = heldout.assign(loss=heldout["loss"] - heldout["kind"].map(kind_means))
-    return estimate(_by_task(shifted), _by_task(heldout), _by_run(shifted) - _by_run(heldout))
+    return estimate(by_task(shifted), by_task(heldout), by_run(shifted) - by_run(heldout))
 
 
 def loss_table(scores: pd.DataFrame, minus: str | None = None) -> pd.DataFrame:
@@ -55,12 +38,4 @@ def loss_table(scores: pd.DataFrame, minus: str | None = None) -> pd.DataFrame:
             model: paired_difference(rows, models[minus]) if minus else mean_score(rows)
             for model, rows in models.items()
         }
-    return pd.DataFrame(table).fillna(estimate([]))
-
-
-def _by_task(scores: pd.DataFrame, metric: str = "loss") -> pd.Series:
-    return scores.groupby(["tasks", "task_id"])[metric].mean()
-
-
-def _by_run(scores: pd.DataFrame, metric: str = "loss") -> pd.Series:
-    return scores.groupby("run")[metric].mean()
+    return pd.DataFrame(table).reindex(scores["model"].unique()).fillna(estimate([]))

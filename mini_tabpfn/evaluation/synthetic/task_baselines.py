@@ -14,9 +14,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import torch
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.utils import gen_batches
 from torch import Tensor
 from torch.nn.functional import pad
@@ -24,6 +26,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mini_tabpfn.data.episode import Batch
 from mini_tabpfn.estimators.catalogue import make_model
+from mini_tabpfn.estimators.classical import linear_model
 from mini_tabpfn.estimators.scaling import DenseEncoder
 from mini_tabpfn.evaluation.synthetic.bayes import bayes_prediction, known_noise
 from mini_tabpfn.evaluation.synthetic.scores import (
@@ -95,19 +98,33 @@ def _prediction(outputs: Iterable[BaselineOutput], batch: Batch) -> Prediction:
 
 
 def _fit(name: str, task: BaselineTask) -> BaselineOutput:
-    nominal = np.flatnonzero(task.nominal_P).tolist()
-    model = make_model(name, task.n_classes is not None, categorical_features=nominal)
-    x_CP, y_C = task.x_CP, task.y_C
+    classify, x_CP, y_C, x_QP = task.n_classes is not None, task.x_CP, task.y_C, task.x_QP
+    if name == "linear":  # encoded once for all its fits, which take less time than encoding does
+        encoder = DenseEncoder.fit(x_CP, task.nominal_P)
+        x_CP, x_QP = encoder.transform(x_CP), encoder.transform(x_QP)
+        if (varies_P := np.ptp(x_CP, axis=0) > 0).any():
+            x_CP, x_QP = x_CP[:, varies_P], x_QP[:, varies_P]
+        else:
+            name = "mean"
+
+    def fitted(x_NP: np.ndarray, y_N: np.ndarray) -> Any:
+        if name == "mean" or (y_N == y_N[0]).all():
+            return (DummyClassifier() if classify else DummyRegressor()).fit(x_NP, y_N)
+        if name == "linear":
+            return linear_model(classify, x_NP).fit(x_NP, y_N)
+        nominal = np.flatnonzero(task.nominal_P).tolist()
+        return make_model(name, classify, categorical_features=nominal).fit(x_NP, y_N)
+
+    model = fitted(x_CP, y_C)
     if task.n_classes is not None:
-        probabilities_QK = np.zeros((len(task.x_QP), task.n_classes))
-        model.fit(x_CP, y_C)
-        probabilities_QK[:, model.classes_] = model.predict_proba(task.x_QP)
+        probabilities_QK = np.zeros((len(x_QP), task.n_classes))
+        probabilities_QK[:, model.classes_] = model.predict_proba(x_QP)
         return probabilities_QK, 0.0
     errors = []
     for fold in range(min(FOLDS, len(y_C))):
         held_C = np.arange(len(y_C)) % FOLDS == fold
-        errors.append(model.fit(x_CP[~held_C], y_C[~held_C]).predict(x_CP[held_C]) - y_C[held_C])
-    return model.fit(x_CP, y_C).predict(task.x_QP), np.mean(np.concatenate(errors) ** 2) ** 0.5
+        errors.append(fitted(x_CP[~held_C], y_C[~held_C]).predict(x_CP[held_C]) - y_C[held_C])
+    return model.predict(x_QP), np.mean(np.concatenate(errors) ** 2) ** 0.5
 
 
 def _fit_mlps(tasks: Sequence[BaselineTask]) -> list[BaselineOutput]:

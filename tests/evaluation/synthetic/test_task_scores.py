@@ -17,11 +17,12 @@ from sklearn.neural_network import MLPRegressor
 from mini_tabpfn.data.scm.sampler import Prior
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.evaluation.intervals import estimate
+from mini_tabpfn.evaluation.paired import paired_difference
 from mini_tabpfn.evaluation.synthetic import task_baselines
 from mini_tabpfn.evaluation.synthetic.bayes import bayes_prediction, known_noise
 from mini_tabpfn.evaluation.synthetic.scores import draw_tasks, score_batch, score_network
 from mini_tabpfn.evaluation.synthetic.shifts import changed_axes, make_shifts, ood_label
-from mini_tabpfn.evaluation.synthetic.summaries import ood_gap, paired_difference
+from mini_tabpfn.evaluation.synthetic.summaries import ood_gap
 from mini_tabpfn.evaluation.synthetic.task_baselines import score_baseline
 from mini_tabpfn.models.task_mlp import fit_task_mlps
 
