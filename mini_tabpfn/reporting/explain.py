@@ -14,7 +14,7 @@ from mini_tabpfn.reporting.predict import count_rows
 from mini_tabpfn.reporting.text import as_text, say, shorten
 from mini_tabpfn.tables.files import write_table
 
-MAX_PANELS, MAX_BARS, PANEL_COLUMNS, PANEL_SIZE = 10, 8, 2, (5.8, 2.5)
+MAX_PANELS, MAX_BARS, PANEL_COLUMNS, PANEL_SIZE = 10, 8, 2, (5.8, 2.7)
 MAX_SHOWN_COLUMNS = 12  # of the influential rows in the report; their file has all
 VALUES_FILE, ROWS_FILE = "shapley_values.csv", "influential_rows.csv"
 
@@ -105,7 +105,8 @@ def _draw(grid: Sequence[Axes], values: pd.DataFrame) -> None:
         )
         reach = 1.7 * np.abs(lengths).max() or 1  # which leaves room for the bars' labels
         axes.set(title=f"Row {number}: {answer}", xticks=[], xlim=(-reach, reach))
-        axes.set_ylim(len(lengths) - 0.5, -0.5)
+        axes.set(ylim=(len(lengths) - 0.5, -0.5), xlabel="Shapley value: what each cell adds")
+        axes.grid(False)
 
 
 def _label(column: str, cell: object) -> str:

@@ -21,10 +21,14 @@ from mini_tabpfn.data.scm.config import PriorConfig
 from mini_tabpfn.data.scm.draw import Array
 from mini_tabpfn.data.scm.sampler import Task
 from mini_tabpfn.reporting.markdown import CAUSAL_NOTE, Report
-from mini_tabpfn.reporting.plots import COLOURS, GREY
+from mini_tabpfn.reporting.plots import COLOURS, GREY, legend_below
 
 N_PICTURED = 8  # tasks, which fill four rows of the figure
 N_BINS = 8  # enough to see a curve in a column, with several rows left in each bin
+MAX_JITTERED_LEVELS = 10  # rows with so few distinct values would hide each other
+BENDS = (0, 0.2, -0.2, 0.35, -0.35, 0.5, -0.5)  # of an arrow, in the order in which they are tried
+DAG_INCHES, CLEARANCE = (2.7, 2.2), 0.16  # about the size of a DAG, and an arrow's room by a node
+NODE_KEY = {"target": COLOURS[1], "node, with its number of columns": COLOURS[0], "hidden": "white"}
 
 
 def write_sample_report(folder: Path, config: SourceConfig, tasks: Sequence[Task]) -> None:
@@ -55,10 +59,14 @@ def write_sample_report(folder: Path, config: SourceConfig, tasks: Sequence[Task
         "Left, the DAG: a node gives its number of columns, a hollow node is hidden, and y is the "
         "target. Right, the rows, on the columns most related to the target."
     )
-    with report.plot("tasks", 2 * len(pictured), columns=4, size=(3.3, 2.6)) as panels:
+    with report.plot("tasks", 2 * len(pictured), columns=4, size=(3.3, 2.8)) as panels:
         for index, left, right in zip(pictured, panels[::2], panels[1::2], strict=True):
             _plot_dag(left, tasks[index])
             _plot_rows(right, tasks[index])
+        for label, colour in NODE_KEY.items():
+            panels[0].plot([], [], "o", color=colour, mec=GREY, markersize=9, label=label)
+        key = "Beside each DAG are its rows. Colours there are classes; few levels are jittered"
+        legend_below(panels, key)
     report.save()
 
 
@@ -115,7 +123,7 @@ def _plot_dag(axes: Axes, task: Task) -> None:
     }
     for node, (x, y) in place.items():
         for parent in task.parents[node]:
-            bend = f"arc3,rad={0.4 * (depth[node] > depth[parent] + 1)}"
+            bend = f"arc3,rad={_bend(parent, node, place, len(layers))}"
             arrow = {"arrowstyle": "->", "color": GREY, "shrinkA": 8, "shrinkB": 8}
             axes.annotate("", (x, y), place[parent], arrowprops=arrow | {"connectionstyle": bend})
         is_target, n_columns = node == len(place) - 1, task.column_nodes.count(node)
@@ -123,9 +131,34 @@ def _plot_dag(axes: Axes, task: Task) -> None:
         circle = {"boxstyle": "circle", "facecolor": colour, "edgecolor": GREY}
         label = "y" if is_target else str(n_columns)
         axes.text(x, y, label, color="white", size=8, ha="center", va="center", bbox=circle)
-    title = f"Task {task.spec.task_id}: {task.spec.graph_family}, {dict(task.components)['link']}"
+    link = dict(task.components)["link"]
+    title = f"Task {task.spec.task_id}\ngraph: {task.spec.graph_family}, link: {link}"
     axes.set(xlim=(0.6, len(layers) + 0.4), ylim=(0, 1), title=title)
     axes.set_axis_off()
+
+
+def _bend(parent: int, child: int, place: dict[int, tuple[int, float]], n_layers: int) -> float:
+    """The least curvature with which an arrow passes through no other node, or else the best."""
+    points = {
+        node: complex(x * DAG_INCHES[0] / n_layers, y * DAG_INCHES[1])
+        for node, (x, y) in place.items()
+    }
+    start, end, t = points.pop(parent), points.pop(child), np.linspace(0, 1, 30)
+
+    def clearance(bend: float) -> float:
+        control = (start + end) / 2 - 1j * bend * (end - start)  # of a quadratic Bézier curve
+        curve = (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+        return np.abs(np.subtract.outer(curve, list(points.values()))).min(initial=CLEARANCE)
+
+    return max(BENDS, key=clearance)
+
+
+def _jittered(x_N: Array, seed: int) -> Array:
+    """Spread equal values over a part of the gap to the next level, if the levels are few."""
+    levels = np.unique(x_N[np.isfinite(x_N)])
+    if not 1 < len(levels) <= MAX_JITTERED_LEVELS:
+        return x_N
+    return x_N + np.diff(levels).min() * np.random.default_rng(seed).uniform(-0.2, 0.2, len(x_N))
 
 
 def _plot_rows(axes: Axes, task: Task) -> None:
@@ -133,16 +166,17 @@ def _plot_rows(axes: Axes, task: Task) -> None:
     x_NP, y_N = episode.to_arrays()
     y_NK = np.eye(episode.n_classes)[y_N] if episode.n_classes else rankdata(y_N)[:, None]
     first, *others = np.argsort([-_explained_variance(x_N, y_NK) for x_N in x_NP.T])
+    across_N = _jittered(x_NP[:, first], 0)
     if episode.n_classes and others:
         colours = [COLOURS[label % len(COLOURS)] for label in y_N]
-        axes.scatter(x_NP[:, first], x_NP[:, others[0]], c=colours, s=7, alpha=0.75)
+        axes.scatter(across_N, _jittered(x_NP[:, others[0]], 1), c=colours, s=7, alpha=0.75)
         axes.set_ylabel(f"x{others[0]}")
     else:
-        axes.scatter(x_NP[:, first], y_N, s=7, alpha=0.75)
+        axes.scatter(across_N, _jittered(y_N, 1), s=7, alpha=0.75)
         axes.set_ylabel("y")
     title = f"Task {task.spec.task_id}: {task.spec.kind}"
     if task.components:
-        title = f"{dict(task.components)['target']}, {task.spec.function_family}"
+        title = f"target: {dict(task.components)['target']}\nfunction: {task.spec.function_family}"
     axes.set(xlabel=f"x{first}", title=title)
 
 
