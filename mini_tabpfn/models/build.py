@@ -27,8 +27,10 @@ def build_network(config: NetworkConfig, seed: int) -> InContextModel:
         torch.default_generator.manual_seed(seed)
         network: InContextModel = make()
     if isinstance(config, UserConfig):
-        if next(network.parameters(), None) is None:
-            raise UserError(f"{config.target} has no weights; give it a torch.nn.Parameter")
+        if not any(weight.requires_grad for weight in network.parameters()):
+            raise UserError(
+                f"{config.target} has no weights to train; give it a torch.nn.Parameter"
+            )
         setattr(network, BUILT_FROM, config)
     return network
 

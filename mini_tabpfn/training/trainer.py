@@ -23,7 +23,7 @@ from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.models.precision import exact_float32
 from mini_tabpfn.models.threads import thread_pool
 from mini_tabpfn.training import gradients, schedule
-from mini_tabpfn.training.checkpoint import Checkpoint
+from mini_tabpfn.training.checkpoint import USER_DEFINED, Checkpoint
 from mini_tabpfn.training.config import Machine, Recipe, TrainConfig, available_cores
 from mini_tabpfn.training.device import choose_device
 from mini_tabpfn.training.optimizer import Optimizer
@@ -132,7 +132,8 @@ class Trainer:
         self.objective = gradients.Objective(
             self.network, self.device, self.config.precision, self.config.objective
         )
-        self.optimizer = Optimizer(self.network.parameters(), self.config)
+        trained = (weight for weight in self.network.parameters() if weight.requires_grad)
+        self.optimizer = Optimizer(trained, self.config)
         self.progress = Progress(steps=None)
         if resume and resume.optimizer and resume.progress:
             self.optimizer.load_state_dict(resume.optimizer)
@@ -252,9 +253,12 @@ class Trainer:
     def _validate(self, pool: ThreadPoolExecutor) -> None:
         """Add a row to the history, and save `best.pt` if the validation loss is the lowest yet."""
         config, progress, started = self.config, self.progress, time.monotonic()
+        # A user's model may have dropout. The ridge network is validated as it is trained.
+        self.network.train(not self.model_kind.startswith(USER_DEFINED))
         jobs = [pool.submit(self._run_monitor, monitor) for monitor in self.monitors]
         loss = self._validation_loss(self.objective, pool)
         scores = {name: float(value) for job in jobs for name, value in job.result().items()}
+        self.network.train()
 
         self.validation_seconds += time.monotonic() - started
         progress.seconds = time.monotonic() - self.zero_time

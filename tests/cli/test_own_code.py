@@ -171,6 +171,27 @@ def test_a_new_version_of_a_prior_is_not_resumed(mtp, lab, own_run):
     assert "version 1 of its tasks" in mtp.refuses(*words)
 
 
+def test_frozen_weights_stay_and_validation_has_no_dropout(train, lab):
+    (lab / "frozen.py").write_text(
+        "from my_lab.models import *\n"
+        "class Frozen(Smoother):\n"
+        "    def __init__(self):\n"
+        "        super().__init__()\n"
+        "        self.kernel[0].requires_grad_(False)\n"
+        "        self.kernel.append(nn.Dropout(0.5))\n"
+    )
+    frozen = last(train("model=custom", "model._target_=my_lab.frozen.Frozen", "prior=balls"))
+    plain = last(train("model=smoother", "prior=balls"))
+    assert len({run.progress["history"][0]["validation_loss"] for run in (frozen, plain)}) == 1
+    mini_tabpfn.allow_imports("my_lab")
+    start = frozen.untrained_network().state_dict()
+    moved = [
+        not start[name].equal(frozen.weights[name])
+        for name in ("kernel.0.weight", "kernel.2.weight")
+    ]
+    assert moved == [False, True]
+
+
 def test_a_users_key_may_have_the_name_of_a_built_in_one(mtp):
     words = ("model=custom", "model._target_=a.B", "-m", "model.layers=2,3", "--cfg")
     jobs = [job["model"] for job in yaml.safe_load_all(mtp("train", *words).out)]

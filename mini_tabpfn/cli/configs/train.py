@@ -17,6 +17,8 @@ class Config(Machine, Recipe, CommandConfig):
     train.steps=N    train for N steps; if both are given, this one counts
     resume=RUN       go on from a run's last.pt with its settings, in a new folder
     init=RUN         start a new run from a run's best weights, or from init=bundled
+    prior=stored     train on a file of tasks, or with prior=tables on real ones; add prior.path=
+    imports=[a,b]    your own packages, whose classes resume= and init= may import
     threads=N        cores to use; on a CPU the weights do not depend on it
     """
 
