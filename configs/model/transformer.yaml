@@ -2,4 +2,4 @@
 name: transformer
 kind: transformer
 width: 32
-layers: [column, row, icl, icl]
+layers: [column, column, row, icl, icl, icl]
