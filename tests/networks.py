@@ -9,7 +9,7 @@ from mini_tabpfn.models.config import ModelConfig
 from mini_tabpfn.models.predictions import ClassPrediction
 from mini_tabpfn.paths import CONFIGS
 
-MODELS = ["plain", "ridge"]
+MODELS = ["plain", "ridge", "transformer"]
 CLASS_COUNTS = [None, 2, 5]
 
 
