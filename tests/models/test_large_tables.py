@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from networks import CLASS_COUNTS, MODELS, batch_of, network_of, numbers, same
+from networks import CLASS_COUNTS, batch_of, network_of, numbers, same
 
 from mini_tabpfn import MiniTabPFNRegressor
 from mini_tabpfn.data.episode import Context
@@ -119,7 +119,7 @@ def test_blocks_solve_the_covariance_that_the_formula_states(blocks_of, monkeypa
 
 
 @pytest.mark.parametrize("n_classes", CLASS_COUNTS)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["plain", "ridge"])
 def test_in_blocks_queries_stay_independent_and_training_gets_a_gradient(
     blocks_of, name, n_classes
 ):

@@ -10,17 +10,20 @@ import pytest
 import torch
 from networks import CLASS_COUNTS, MODELS, batch_of, network_of, numbers, same
 
-from mini_tabpfn.models.ridge.network import RidgeNetwork
 from mini_tabpfn.training.gradients import Objective
 
 
 def leaky(network, **methods):
-    network.__class__ = type("Leaky", (RidgeNetwork,), methods)
+    network.__class__ = type("Leaky", (type(network),), methods)
     return network
 
 
+def honest(network):
+    return super(type(network), network)
+
+
 def takes_labels(self, x_context, y_context, x_query, *masks, y_query=None, **task):
-    return RidgeNetwork.forward(self, x_context, y_context, x_query, *masks, **task)
+    return honest(self).forward(x_context, y_context, x_query, *masks, **task)
 
 
 def learns_from_the_queries(self, batch):
@@ -29,26 +32,24 @@ def learns_from_the_queries(self, batch):
         "y_context": torch.cat([batch.y_context, batch.y_query], 1),
         "context_mask": torch.cat([batch.context_mask, batch.query_mask], 1),
     }
-    return RidgeNetwork.predict(self, replace(batch, **joined))
+    return honest(self).predict(replace(batch, **joined))
 
 
 def centres_the_queries(self, context, x):
-    return RidgeNetwork.decode(self, context, x - x.nanmean(1, keepdim=True))
+    return honest(self).decode(context, x - x.nanmean(1, keepdim=True))
 
 
 def reads_row_numbers(self, context):
     x = context.x_BCP + 0.01 * torch.arange(context.x_BCP.shape[1])[:, None]
-    return RidgeNetwork.encode(self, replace(context, x_BCP=x))
+    return honest(self).encode(replace(context, x_BCP=x))
 
 
 def sorts_the_labels(self, context):
-    return RidgeNetwork.encode(self, replace(context, y_BC=context.y_BC.sort().values))
+    return honest(self).encode(replace(context, y_BC=context.y_BC.sort().values))
 
 
 def ignores_the_mask(self, batch):
-    return RidgeNetwork.predict(
-        self, replace(batch, context_mask=torch.ones_like(batch.context_mask))
-    )
+    return honest(self).predict(replace(batch, context_mask=torch.ones_like(batch.context_mask)))
 
 
 def has_no_place_for_query_labels(network, batch):

@@ -65,16 +65,17 @@ def test_every_weight_gets_a_gradient(name):
     assert [key for key, grad in gradients.items() if grad is None or not grad.any()] == []
 
 
+@pytest.mark.parametrize("name", ["ridge", "transformer"])
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     cells=st.lists(st.sampled_from([0, 1, 2, -1e300, 1e-300, torch.inf, torch.nan]), min_size=16),
     n_context=st.integers(1, 6),
     n_classes=st.sampled_from(CLASS_COUNTS),
 )
-def test_any_cells_give_a_finite_answer(cells, n_context, n_classes):
+def test_any_cells_give_a_finite_answer(name, cells, n_context, n_classes):
     x, y = torch.tensor(cells[:16], dtype=torch.float64).view(1, 8, 2), torch.arange(8)[None] // 3
     task = {"n_classes": n_classes, "nominal": torch.tensor([[False, True]])}
-    prediction = network_of("ridge").float()(x[:, :n_context], y[:, :n_context], x, **task)
+    prediction = network_of(name).float()(x[:, :n_context], y[:, :n_context], x, **task)
     assert numbers(prediction).isfinite().all()
 
 

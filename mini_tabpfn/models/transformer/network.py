@@ -11,7 +11,7 @@ another. There is no position embedding, so neither rows nor columns have an ord
 `__init__.py` has the shape letters, and `blocks.py` the attention block.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -158,9 +158,10 @@ class Transformer(InContextModel):
         super().__init__()
         self.config, width, count = config, config.width, list(config.layers).count
         self.cell, self.cell_label = CellEmbedding(width), LabelEmbedding(width)
-        self.columns = nn.ModuleList(ColumnLayer(width) for _ in range(count("column")))
+        columns = nn.ModuleList(ColumnLayer(width) for _ in range(count("column")))
+        self.columns = cast(list[ColumnLayer], columns)
         self.row, self.row_label = RowLayer(width), LabelEmbedding(width)
-        self.icl = nn.ModuleList(Block(width) for _ in range(count("icl")))
+        self.icl = cast(list[Block], nn.ModuleList(Block(width) for _ in range(count("icl"))))
         self.head = Linear(width, 1 + 3 * len(LOG_STDS), std=0, gain=OUTER_GAIN)  # so, chance
 
     def encode(self, context: Context) -> Cache:
