@@ -64,10 +64,11 @@ class ModelConfig:
     def _check_transformer(self) -> None:
         if self.width < 8 or self.width % 8:
             raise UserError(f"model.width is {self.width}: choose a multiple of 8.")
-        if tuple(stage for stage, _ in groupby(self.layers)) != TRANSFORMER_STAGES:
+        stages = tuple(stage for stage, _ in groupby(self.layers))
+        if stages != TRANSFORMER_STAGES or list(self.layers).count("row") > 1:
             raise UserError(
-                f"model.layers is {list(self.layers)}: a transformer takes "
-                f"{', '.join(TRANSFORMER_STAGES)} in this order, each once or more."
+                f"model.layers is {list(self.layers)}: a transformer takes column once or more, "
+                "then row once, then icl once or more."
             )
         for name in RIDGE_KEYS:
             if getattr(self, name) != getattr(ModelConfig, name):
