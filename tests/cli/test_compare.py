@@ -79,7 +79,7 @@ def test_the_saved_model_predicts_and_flags_extrapolation(mtp, printing):
 
 
 def test_all_candidates_answer_on_twelve_rows_and_only_the_chosen_is_tested(mtp, trained_run):
-    result = mtp("compare", *FILES, "target=seconds", f"run={trained_run}")
+    result = mtp("compare", *FILES, "target=seconds", f"run={trained_run}", "models=average")
     table, chosen = scores(result.folder).mae.unstack(), result.manifest["chosen"]
     assert set(table["validation"].dropna().index) == set(CHOICES)
     assert table["validation"].idxmin() == chosen

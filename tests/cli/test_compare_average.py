@@ -5,8 +5,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from sklearn.base import clone
 
+from mini_tabpfn.estimators.catalogue import CANDIDATES
 from mini_tabpfn.evaluation.saved_model import load_model
 from mini_tabpfn.evaluation.selection.comparison import predict
 from mini_tabpfn.evaluation.selection.splits import SIDES
@@ -75,3 +77,10 @@ def test_with_one_validation_row_it_is_skipped(mtp, tmp_path):
     result = mtp("compare", *files, "target=y", MODELS)
     assert "average could not be fitted: it needs two distinct validation rows" in result.out
     assert result.manifest["chosen"] != "average"
+
+
+def test_it_cannot_win_unless_it_is_named(mtp, tmp_path):
+    """It would take the intervals and explanations from a user who asked for no average."""
+    words = "compare", *write_files(tmp_path, False), "target=y", "--cfg"
+    assert yaml.safe_load(mtp(*words).out)["models"] == [*CANDIDATES]
+    assert yaml.safe_load(mtp(*words, "models=average").out)["models"] == [*CANDIDATES, "average"]

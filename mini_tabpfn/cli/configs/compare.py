@@ -16,7 +16,8 @@ class Config(SelectionConfig, CommandConfig):
     group_by=NAME     keep the rows of each group, such as a patient, on one side
     split=random      split at random, even where a date or a repeating ID makes that flatter
     keep=[a,b]        columns to use although they predict the target as well as a leak would
-    models=[a,b]      the candidates; by default all, with `average`, the mean of the best ones
+    models=[a,b]      the candidates; by default all seven. `average` adds the mean of the best
+    models=average    all seven, and that mean as one more choice
     tune=N            also try N random settings of every candidate
     tabnet_seeds=N    fit TabNet with N seeds, to measure how stable its importances are
     metric=           choose by mae or rmse; for classes by log_loss, accuracy or auc

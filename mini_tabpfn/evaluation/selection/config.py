@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mini_tabpfn.errors import UserError
-from mini_tabpfn.estimators.catalogue import AVERAGE, CHOICES, check_models
+from mini_tabpfn.estimators.catalogue import AVERAGE, CANDIDATES, CHOICES, check_models
 from mini_tabpfn.tables.options import ReadOptions, check_kind
 
 
@@ -23,7 +23,7 @@ class SelectionConfig:
     split: str = "auto"
     validation_share: float = 0.2
     test_share: float = 0.2
-    models: list[str] = field(default_factory=lambda: list(CHOICES))
+    models: list[str] = field(default_factory=lambda: list(CANDIDATES))
     tune: int = 0
     tabnet_seeds: int = 1
     metric: str | None = None
@@ -52,6 +52,8 @@ class SelectionConfig:
             raise UserError("validation_share and test_share must be above 0, and sum to below 1")
         if not self.models:
             raise UserError(f"models is empty; choose from {', '.join(CHOICES)}")
+        if self.models == [AVERAGE]:
+            self.models = list(CHOICES)
         if AVERAGE in self.models and len(set(self.models) - {AVERAGE, "mean"}) < 2:
             raise UserError("average needs two more models besides mean; add them to models=")
         if self.tabnet_seeds < 1:
