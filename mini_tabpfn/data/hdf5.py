@@ -1,8 +1,9 @@
 """nanoTabPFN's HDF5 dump of tasks, which is read one task at a time.
 
 `X` [tasks, rows, columns] and `y` [tasks, rows] are padded. For each task, `num_features` and
-`num_datapoints` give its size, and the rows before `single_eval_pos` are its context. Every task
-has `max_num_classes` classes; a dump without any is of regression tasks.
+`num_datapoints` give its size, and the rows before `single_eval_pos` are its context. A task has
+`max_num_classes` classes, which is one number or one for each task, even if its rows show fewer:
+counting its labels would tell a model about those of the queries. Without any it is regression.
 
 Our own dumps add `num_classes` [tasks], with 0 for regression, and `nominal` [tasks, columns].
 """
@@ -48,10 +49,7 @@ class Dump:
             self.n_features = self._counts(file, "num_features", n_tasks, 1, n_columns)
             self.n_rows = self._counts(file, "num_datapoints", n_tasks, 2, n_rows)
             self.n_context = self._counts(file, "single_eval_pos", n_tasks, 1, self.n_rows - 1)
-            if "num_classes" in file:
-                self.n_classes = self._counts(file, "num_classes", n_tasks, 0, MAX_CLASSES)
-            else:
-                self.n_classes = np.full(n_tasks, self._max_classes(file))
+            self.n_classes = self._class_counts(file, n_tasks)
 
     def __len__(self) -> int:
         return len(self.n_rows)
@@ -104,14 +102,17 @@ class Dump:
             raise self._fault(f"{name} of task {task} is {counts[task]}, not {low} to {high[task]}")
         return counts.astype(np.int64)
 
-    def _max_classes(self, file: Any) -> int:
-        if "max_num_classes" not in file:
-            return 0
-        shape = () if getattr(file["max_num_classes"], "shape", None) == () else (1,)
-        count = self._dataset(file, "max_num_classes", shape)[()].item()
+    def _class_counts(self, file: Any, n_tasks: int) -> np.ndarray:
+        """Return each task's number of classes, with 0 for regression."""
+        name = "num_classes" if "num_classes" in file else "max_num_classes"
+        if name not in file:
+            return np.zeros(n_tasks, np.int64)
+        if (shape := getattr(file.get(name), "shape", None)) not in ((), (1,)):
+            return self._counts(file, name, n_tasks, 0, MAX_CLASSES)
+        count = self._dataset(file, name, shape)[()].item()
         if count not in range(MAX_CLASSES + 1):
-            raise self._fault(f"max_num_classes is {count}, not 0 to {MAX_CLASSES:,}")
-        return int(count)
+            raise self._fault(f"{name} is {count}, not 0 to {MAX_CLASSES:,}")
+        return np.full(n_tasks, int(count))
 
     def _fault(self, cause: str) -> UserError:
         return UserError(

@@ -123,6 +123,18 @@ def test_a_dump_without_classes_is_regression(value, n_classes):
     assert stored("dump.h5").episode("train", 0).n_classes == n_classes
 
 
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+def test_a_task_has_its_stated_classes_whichever_its_rows_show(compression):
+    y = np.zeros((20, 30), np.float32)
+    y[:, 20:28] = 4  # which no context has
+    write("dump.h5", y=None, max_num_classes=5 + np.arange(20))
+    with h5py.File("dump.h5", "a") as file:
+        file.create_dataset("y", data=y, chunks=(8, 30), compression=compression)
+    episodes = [stored("dump.h5").episode("train", task_id) for task_id in (0, 9)]
+    assert [episode.n_classes for episode in episodes] == [5, 14]
+    assert episodes[1].y_query.tolist() == 8 * [4]
+
+
 def test_the_commands_take_a_run_on_a_dump(mtp, trained_run, tmp_path, monkeypatch):
     result = mtp("train", *write("a,b [1].h5"), *SHORT)
     assert "Validating on 2 tasks" in result.out and result.manifest["task_source"] == "stored"
