@@ -8,6 +8,7 @@ from zipfile import is_zipfile
 from mini_tabpfn.data.config import StoredConfig
 from mini_tabpfn.data.episode import Episode, Split
 from mini_tabpfn.data.hdf5 import Dump
+from mini_tabpfn.data.seeds import derive
 from mini_tabpfn.data.source import TaskSize
 from mini_tabpfn.data.stored import FILES, load_episodes
 from mini_tabpfn.errors import UserError
@@ -17,11 +18,14 @@ VERSION = 1  # raised whenever the same file and settings would give other tasks
 
 
 class StoredTasks:
-    """Serves the tasks of a file in their order, and starts again at the end of a split.
+    """Serves the tasks of a file in their order, and goes round again at the end of a split.
 
     The file's first tasks are for training, the next for validation, and the last are held out. No
     seed has a say, so every run and every evaluation agrees on the splits. A task has only the rows
     that were stored, whatever the `episode_index`.
+
+    Each later pass starts at another task. The work budget skips by position in the run, so it
+    would otherwise skip the same tasks in every pass.
     """
 
     def __init__(self, config: StoredConfig) -> None:
@@ -61,7 +65,8 @@ class StoredTasks:
 
     def _position(self, split: Split, task_id: int) -> int:
         n_tasks = self.n_tasks(split)
-        return self.parts[split][task_id % n_tasks]
+        start = derive("pass", task_id // n_tasks) if task_id >= n_tasks else 0
+        return self.parts[split][(start + task_id) % n_tasks]
 
 
 def _find_file(path: Path) -> Path:

@@ -89,11 +89,12 @@ class Recipe:
     train: TrainConfig
 
     def __post_init__(self) -> None:
-        if self.train.task_pool and isinstance(self.prior, FilesConfig):
-            raise UserError(
-                f"train.task_pool needs new rows at every visit, and prior={self.prior.name} has "
-                "only those of its files; leave it out"
-            )
+        for key in ("task_pool", "monitor_pool"):
+            if getattr(self.train, key) and isinstance(self.prior, FilesConfig):
+                raise UserError(
+                    f"train.{key} needs new rows at every visit, and prior={self.prior.name} has "
+                    "only those of its files; leave it out"
+                )
         # The needs of a user's model, and of other tasks than the prior's, are not known.
         needs: dict[str, float] = {}
         if isinstance(self.model, ModelConfig):

@@ -17,6 +17,8 @@ from mini_tabpfn.data.config import StoredConfig
 from mini_tabpfn.data.stored_tasks import StoredTasks
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.training.checkpoint import load_checkpoint
+from mini_tabpfn.training.config import TrainConfig
+from mini_tabpfn.training.tasks import TrainingTasks
 
 SHORT = ("model.width=8", "model.layers=[ridge]", "train.steps=2", "train.decay_share=0")
 FEW = ("n_tasks=50", "baselines=[mean]")
@@ -100,8 +102,17 @@ def test_training_starts_again_at_the_end_of_its_own_split():
         "heldout": [18, 19],
     }.items():
         episodes = [source.episode(split, task_id) for task_id in range(2 * len(positions))]
-        assert [e.x_context[0, 0] for e in episodes] == 2 * [*positions]
+        drawn, count = [int(e.x_context[0, 0]) for e in episodes], len(positions)
+        assert drawn[:count] == sorted(drawn[count:]) == [*positions]
         assert (episodes[0].x_context.shape, episodes[0].x_query.shape) == ((20, 3), (8, 3))
+
+
+def test_the_work_budget_does_not_skip_the_same_tasks_in_every_pass():
+    write("dump.h5")
+    tasks = TrainingTasks(stored("dump.h5"), TrainConfig(batch_size=16, shard_work=1))
+    steps = (chain(*tasks[start]) for start in range(0, 16 * 16, 16))
+    seen = {int(x[0, 0]) for batch in chain(*steps) for x in batch.x_context}
+    assert seen == set(range(16))
 
 
 def test_a_task_is_read_only_when_it_is_asked_for():
@@ -202,6 +213,7 @@ def test_a_malformed_dump_gets_one_line_and_no_folder(mtp, changes, answer):
         ("prior.features=[2,3]", "unknown key"),
         ("prior.source=disk", "choose stored or tables"),
         ("train.task_pool=4", "leave it out"),
+        ("train.monitor_pool=4", "leave it out"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_folder(mtp, tmp_path, word, answer):
