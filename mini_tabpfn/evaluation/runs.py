@@ -21,11 +21,12 @@ from mini_tabpfn.models.interface import InContextModel
 from mini_tabpfn.run_folders.folder import Run, RunFolder, jsonable
 from mini_tabpfn.run_folders.settings import Settings, differing_settings, label_of, recipe_of
 from mini_tabpfn.training.checkpoint import SCM, Checkpoint, load_checkpoint
-from mini_tabpfn.training.origin import check_source_version
+from mini_tabpfn.training.origin import check_source_version, kind_of
 from mini_tabpfn.training.outcome import training_warnings
 from mini_tabpfn.user_code import targets_in
 
 VARIANTS = "Variants have equal settings and seeds but other weights, and are scored apart."
+ORDER_KEYS = ("sha256", "split_by", "target_column")  # they decide the order that splits are cut in
 
 
 class Unavailable(UserError):
@@ -122,6 +123,30 @@ def seen_tables_warning(
     return [warning] if both else []
 
 
+def seen_tasks_warning(run: EvaluatedRun, name: str, source: TaskSource) -> list[str]:
+    """Return a warning if the run may have learned from the held-out tasks of a source of files."""
+    if (kind := kind_of(source)) not in SOURCES:
+        return []
+    checkpoint, scored = run.checkpoint, source.describe()["settings"]
+    if checkpoint.task_source == kind:
+        own, tables = checkpoint.config["prior"], scored.get("tables_seen", {})
+        # One changed row deals all rows anew. A smaller held-out share lies within a larger one.
+        same_order = all(own.get(key) == scored.get(key) for key in ORDER_KEYS)
+        changed_since_init = any(
+            table in tables.values() and digest not in tables
+            for digest, table in checkpoint.real_tables.items()
+        )
+        safe = same_order and scored["heldout_share"] <= own["heldout_share"]
+        safe = safe and not changed_since_init
+    else:
+        safe = not (kind == "tables" and checkpoint.real_tables)
+    warning = (
+        f"{Path(run.run).name}: It learned from other files, or another split, than those of "
+        f"{name}. If they overlap, some tasks are not unseen."
+    )
+    return [] if safe else [warning]
+
+
 def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
     """Load checkpoints for an evaluation, and keep a copy of each in its folder.
 
@@ -147,7 +172,7 @@ def load_runs(files: dict[str, Path], folder: RunFolder) -> list[EvaluatedRun]:
         ((run, checkpoint),) = loaded.items()
         folder.record(parent_run=run, prior_version=checkpoint.prior_version)
     runs = _labelled(dict(distinct.values()))
-    folder.record(run_warnings=[warning for run in runs for warning in _warnings(run)])
+    folder.warn(warning for run in runs for warning in _warnings(run))
     return runs
 
 

@@ -11,7 +11,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -104,6 +104,10 @@ class RunFolder:
         self.manifest["peak_memory_mb"] = provenance.peak_memory_mb()
         with replacing(self.path / "manifest.json") as draft:
             draft.write_text(json.dumps(self.manifest, indent=2) + "\n")
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        """Add to the warnings that the command prints at its end, and that open its report."""
+        self.record(run_warnings=[*self.manifest.get("run_warnings", []), *warnings])
 
     def log(self, *rows: Mapping[str, Any]) -> None:
         """Add rows to metrics.csv. A row may leave columns out, or bring new ones."""

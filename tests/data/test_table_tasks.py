@@ -145,6 +145,26 @@ def test_a_run_is_scored_and_resumed_until_a_table_changes(mtp):
     assert "has changed since the run read it" in mtp.refuses(*resume)
 
 
+def test_held_out_rows_that_a_run_may_have_trained_on_get_a_warning(mtp):
+    small, few = (
+        (*SHORT, "model.width=8", "model.layers=[ridge]"),
+        ("n_tasks=1", "baselines=[mean]"),
+    )
+    run = mtp("train", *TABLES, *small).folder
+    shutil.copytree("tables", "moved")
+    moved = ("prior=tables", "prior.path=moved", "prior.query_rows=4", "prior.heldout_share=0.05")
+    assert "not unseen" not in mtp("eval-heldout", f"run={run}", *moved, *few).out
+
+    wider = mtp("train", *TABLES, *small, "prior.heldout_share=0.3").folder
+    out = mtp("report", f"runs=[{run},{wider}]", "n_tasks=2").out
+    assert f"{run.name}: It learned" in out and f"{wider.name}: It learned" not in out
+
+    table(1, n_rows=61).to_csv("tables/table1.csv", index=False)
+    assert "not unseen" in mtp("eval-heldout", f"run={run}", *TABLES, *few).out
+    child = mtp("train", f"init={run}", *TABLES, *SHORT).folder
+    assert "not unseen" in mtp("eval-heldout", f"run={child}", *few).out
+
+
 @pytest.mark.parametrize(
     ("words", "answer"),
     [

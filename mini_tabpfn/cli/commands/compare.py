@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from mini_tabpfn.cli.configs.compare import Config
-from mini_tabpfn.cli.scoring import add_warnings
 from mini_tabpfn.evaluation.runs import seen_tables_warning
 from mini_tabpfn.evaluation.saved_model import MODEL_FILE, save_model
 from mini_tabpfn.evaluation.selection import comparison
@@ -28,7 +27,7 @@ def run(config: Config, folder: RunFolder) -> None:
     folder.record(data_sha256=hashes)
     if checkpoint:
         digests = {path.name.partition(".")[0]: hashes[key] for key, path in config.files.items()}
-        add_warnings(folder, seen_tables_warning(str(config.run), loaded, digests))
+        folder.warn(seen_tables_warning(str(config.run), loaded, digests))
     report = ComparisonReport(folder, table, metric)
 
     outcomes = []

@@ -2,7 +2,7 @@
 
 from mini_tabpfn.cli.compose import Composer
 from mini_tabpfn.cli.configs.eval_ood import Config
-from mini_tabpfn.cli.scoring import add_warnings, load_chosen_runs, on_other_prior
+from mini_tabpfn.cli.scoring import load_chosen_runs
 from mini_tabpfn.evaluation.synthetic.evaluation import Evaluation
 from mini_tabpfn.evaluation.synthetic.shifts import make_shifts
 from mini_tabpfn.reporting.eval_ood import write_ood_report
@@ -20,8 +20,8 @@ def run(config: Config, folder: RunFolder) -> None:
     if prior is None and any(run.checkpoint.task_source != SCM for run in runs):
         prior = Composer("eval-ood").config(["prior=default"]).prior
     if prior:
-        runs = [on_other_prior(run, prior, folder) for run in runs]
-        add_warnings(folder, [OTHER_PRIOR.format(prior.name)])
+        runs = [run.scored_on(prior) for run in runs]
+        folder.warn([OTHER_PRIOR.format(prior.name)])
     shifts = make_shifts(config.ood, runs[0].prior)
     evaluation = Evaluation(runs, config.baselines, config.n_tasks, config.seed, folder, say)
     sources = {shift.name: shift.source(config.seed) for shift in shifts}

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from mini_tabpfn.cli.configs.eval_real import MAX_ROWS, SPLITS, Config
-from mini_tabpfn.cli.scoring import add_warnings, load_chosen_runs
+from mini_tabpfn.cli.scoring import load_chosen_runs
 from mini_tabpfn.errors import UserError
 from mini_tabpfn.estimators.catalogue import make_model
 from mini_tabpfn.evaluation import real
@@ -29,7 +29,7 @@ def run(config: Config, folder: RunFolder) -> None:
     tables = real.load_tables(config.data, config.target, *sizes)
     digests = {table.name: table.sha256 for table in tables}
     for each in runs:
-        add_warnings(folder, seen_tables_warning(each.run, each.checkpoint, digests))
+        folder.warn(seen_tables_warning(each.run, each.checkpoint, digests))
     published, whole = published_errors(config.data, tables), tables[0].is_test is not None
     protocol = (config.splits, config.max_rows)
     if whole and protocol != (SPLITS, MAX_ROWS):

@@ -7,6 +7,7 @@ Every result is one long frame with a row for each task set, model, run and task
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 import pandas as pd
@@ -15,7 +16,7 @@ import torch
 from mini_tabpfn.data.seeds import Seeds
 from mini_tabpfn.data.source import TaskSource
 from mini_tabpfn.evaluation.paired import networks_to_score
-from mini_tabpfn.evaluation.runs import EvaluatedRun
+from mini_tabpfn.evaluation.runs import EvaluatedRun, seen_tasks_warning
 from mini_tabpfn.evaluation.synthetic.bayes import known_noise
 from mini_tabpfn.evaluation.synthetic.scores import TaskSet, draw_pool, draw_tasks, score_network
 from mini_tabpfn.evaluation.synthetic.task_baselines import score_baseline
@@ -54,7 +55,10 @@ class Evaluation:
 
     def heldout(self) -> pd.DataFrame:
         """Score every run on unseen tasks of every run's prior."""
-        sets = (draw_tasks(*named, "heldout", self.n_tasks) for named in self._sources().items())
+        sources = self._sources().items()
+        found = (seen_tasks_warning(run, *named) for run in self.runs for named in sources)
+        self.folder.warn(chain(*found))
+        sets = (draw_tasks(*named, "heldout", self.n_tasks) for named in sources)
         return pd.concat([self.score(tasks, self.runs) for tasks in sets], ignore_index=True)
 
     def shifted(self, sources: Mapping[str, TaskSource], long_every: int = 1) -> pd.DataFrame:
