@@ -171,6 +171,32 @@ def test_a_new_version_of_a_prior_is_not_resumed(mtp, lab, own_run):
     assert "version 1 of its tasks" in mtp.refuses(*words)
 
 
+def test_a_prior_that_ignores_the_split_is_refused(mtp, lab):
+    (lab / "leaky.py").write_text(
+        "from my_lab.priors import Balls\n"
+        "class Leaky(Balls):\n"
+        "    def episode(self, split, task_id, episode_index=0):\n"
+        "        return super().episode('train', task_id, episode_index)\n"
+    )
+    words = ("train", "prior=custom", "prior._target_=my_lab.leaky.Leaky", *SMALL, *SHORT)
+    assert "same episode for training and for validation" in mtp.refuses(*words)
+
+
+def test_a_prior_is_never_asked_for_more_tasks_than_it_has(train, lab):
+    (lab / "few.py").write_text(
+        "from my_lab.priors import Balls\n"
+        "class Few(Balls):\n"
+        "    def n_tasks(self, split):\n"
+        "        return 3\n"
+        "    def describe(self):\n"
+        "        return {'about': 'three tasks'}\n"
+        "    def episode(self, split, task_id, episode_index=0):\n"
+        "        return super().episode(split, [7, 8, 9][task_id], episode_index)\n"
+    )
+    run = train("model=smoother", "prior=custom", "prior._target_=my_lab.few.Few")
+    assert last(run).progress["tasks_seen"] > 3
+
+
 def test_frozen_weights_stay_and_validation_has_no_dropout(train, lab):
     (lab / "frozen.py").write_text(
         "from my_lab.models import *\n"

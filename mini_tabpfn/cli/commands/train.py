@@ -9,6 +9,7 @@ from mini_tabpfn.cli.configs.train import Config
 from mini_tabpfn.data.build import build_source
 from mini_tabpfn.data.config import SOURCES
 from mini_tabpfn.data.source import TaskSource, batches, n_distinct
+from mini_tabpfn.data.user_source import UserSource
 from mini_tabpfn.evaluation.real import RealMonitor
 from mini_tabpfn.evaluation.synthetic.monitor import PoolMonitor, SyntheticMonitor
 from mini_tabpfn.models.build import build_network, check_predictions
@@ -32,6 +33,8 @@ def run(config: Config, folder: RunFolder) -> None:
     config, resume = resolve_config(config, folder.manifest["overrides"])
     source = build_source(config.prior, config.seed)
     source.size("train", 0)  # a source without training tasks says so before anything is saved
+    if isinstance(source, UserSource):
+        source.check_splits()
     monitors: list[Monitor] = []
     if config.train.monitor_tasks:
         monitors.append(SyntheticMonitor(source, config.train.monitor_tasks))
