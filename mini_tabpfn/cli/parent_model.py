@@ -37,7 +37,12 @@ def with_parent_model(config: Config, composer: Composer, overrides: Sequence[st
             for name, value in vars(model).items()
             if name in set_by_hydra or f"model.{name}" in typed  # it never sees typed text keys
         }
-        own = parent.checkpoint.model
+        own, kind = parent.checkpoint.model, parent.checkpoint.model_kind
+        if "name" in set_by_hydra and model.kind != kind:  # a preset of another family
+            raise UserError(
+                f"init={config.init} holds a {kind} model, whose weights do not fit "
+                f"model={model.name}; leave out init=, or choose a model of its kind"
+            )
         model = type(own)(**jsonable(own) | chosen)
     parent.network(model)  # refuses a misfit before the first job of a sweep starts
     return replace(config, model=model)

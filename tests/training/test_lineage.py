@@ -63,6 +63,7 @@ def test_chosen_model_settings_that_do_not_fit_are_refused(mtp, trained_run, tmp
         assert "model.width=64 (it has 32)" in mtp.refuses(*start, *experiment(tmp_path, text))
     assert "give only one" in mtp.refuses(*start, f"resume={trained_run}")
     assert "does not exist" in mtp.refuses("train", f"init={tmp_path / 'nothing'}")
+    assert "holds a ridge model" in mtp.refuses("train", "init=bundled", "model=transformer")
 
 
 def test_a_sweep_with_init_is_finished_to_the_same_weights(mtp, trained_run, child, monkeypatch):
