@@ -53,7 +53,7 @@ class PredictionExplanation:
     classes : ndarray of shape (n_classes,) or None
         The labels of a classifier.
     influential_rows : DataFrame or None
-        What the estimator's method of that name gives. None for a network with no ridge layer.
+        What the estimator's method of that name gives. None for a network that weighs no rows.
     """
 
     values: Floats

@@ -210,7 +210,9 @@ class _MiniTabPFN(TableEstimator):
         )
 
     def influential_rows(self, X: Any, n_rows: int = INFLUENTIAL_ROWS) -> pd.DataFrame:
-        """List the training rows that weigh most in each answer, in the last ridge layer.
+        """List the training rows that weigh most in each answer.
+
+        The weights are those of the last ridge layer, or a Transformer's attention.
 
         Parameters
         ----------

@@ -40,7 +40,9 @@ class InContextModel(nn.Module, ABC):
 
     def context_weights(self, cache: Any, x_BQP: Tensor) -> Tensor:
         """Return each context row's weight in each answer, as [B, Q, C]. This too is optional."""
-        raise UserError("this network gives no weights of rows; use one with a ridge layer")
+        raise UserError(
+            "this network gives no weights of rows; use a transformer, or one with a ridge layer"
+        )
 
     def forward(
         self,

@@ -59,7 +59,7 @@ def add_explanation(
     ]
     rows = explanation.influential_rows
     if rows is None:
-        notes.append("No training rows are listed, as this network has no ridge layer.")
+        notes.append("No training rows are listed, as this network gives no weights of rows.")
     elif training_cells is None:
         notes.append("No training rows are listed, as a saved model does not know their file.")
         rows = None
