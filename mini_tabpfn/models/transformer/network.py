@@ -26,9 +26,11 @@ from mini_tabpfn.models.transformer.blocks import MLP, OUTER_GAIN, Block, Linear
 INDUCING_POINTS, CLS_TOKENS = 8, 4
 FREQUENCIES = [0.5 * 1.35**i for i in range(8)]  # radians for each standard deviation
 LOG_STDS = [-0.4, -0.15, 0.05, 0.3]  # the Gaussians start unequal, or they would stay equal
+N_OUTPUTS = 1 + 3 * len(LOG_STDS)
 LOGIT_GAIN, OFFSET_GAIN = 4, 0.3  # a logit has far to move, and a Gaussian stays near the mean
 MIN_STD, MAX_LOG_STD = 1e-3, 5  # no Gaussian collapses on a repeated value, or overflows
-LINEAR_RANGE, MAX_Z_SCORE, MAX_VALUE, MAX_CODE = 3, 1e3, 1e150, 1e6
+LINEAR_RANGE = 3  # z-scores beyond it are squashed
+MAX_Z_SCORE, MAX_VALUE, MAX_CODE = 1e3, 1e150, 1e6  # keep any cell's features finite
 CHUNK_TOKENS = 2**17  # a large table's cells become tokens this many at a time
 
 
@@ -81,7 +83,7 @@ class CellEmbedding(nn.Module):
 
 
 class LabelEmbedding(nn.Module):
-    """Adds a context row's label to a token, and also scales the token by it.
+    """Adds a context row's label to its cells or its row token, and also scales them by it.
 
     The scaling puts value times label in each cell, and the mean of that is their covariance.
     """
@@ -106,7 +108,7 @@ class ColumnLayer(nn.Module):
         super().__init__()
         self.points = Linear(3, INDUCING_POINTS * width, std=0.3, gain=OUTER_GAIN)
         self.gather = Block(width)
-        self.scatter = Block(width, mlp=False)  # an MLP on every cell costs more than it gains
+        self.scatter = Block(width, mlp=False)  # cells are many, so they skip the MLP
 
     def summarize(self, cells_BKPCW: Tensor, size_BF: Tensor, mask_BC: Tensor | None) -> Tensor:
         """Return the source for `scatter`. An average hides the table's size, so that is given."""
@@ -133,6 +135,16 @@ class RowLayer(nn.Module):
         return self.mlp(self.out(cls_BKNTW.flatten(-2)))
 
 
+def mixture(outputs_BQF: Tensor, y_scaler: Scaler) -> Mixture:
+    """Read the head's outputs as a shared mean, and each Gaussian's weight, offset and width."""
+    logits_BQM, offsets_BQM, log_stds_BQM = outputs_BQF[..., 1:].chunk(3, -1)
+    log_stds_BQM = (log_stds_BQM + log_stds_BQM.new_tensor(LOG_STDS)).clamp(max=MAX_LOG_STD)
+    means_BQM = outputs_BQF[..., :1] + OFFSET_GAIN * offsets_BQM
+    loc_B1, scale_B1 = y_scaler.loc_B1P[:, 0], y_scaler.scale_B1P[:, 0]
+    stds_BQM = log_stds_BQM.exp() + MIN_STD
+    return Mixture(logits_BQM.log_softmax(-1), means_BQM, stds_BQM, loc_B1, scale_B1)
+
+
 class Cache(NamedTuple):
     """All that the network keeps of the context."""
 
@@ -140,7 +152,7 @@ class Cache(NamedTuple):
     y_scaler: Scaler
     nominal_BP: Tensor
     n_classes: int | None
-    mask_BC: Tensor | None
+    mask_BC: Tensor | None  # each row's log weight, which is -inf for padding
     columns: list[Tensor]  # each column layer's keys and values, as [B, K, P, I, 2 W]
     rows: list[Tensor]  # each ICL block's, as [B, K, C, 2 W]
 
@@ -162,7 +174,7 @@ class Transformer(InContextModel):
         self.columns = cast(list[ColumnLayer], columns)
         self.row, self.row_label = RowLayer(width), LabelEmbedding(width)
         self.icl = cast(list[Block], nn.ModuleList(Block(width) for _ in range(count("icl"))))
-        self.head = Linear(width, 1 + 3 * len(LOG_STDS), std=0, gain=OUTER_GAIN)  # so, chance
+        self.head = Linear(width, N_OUTPUTS, std=0, gain=OUTER_GAIN)  # zeros predict at chance
 
     def encode(self, context: Context) -> Cache:
         """Take the labelled rows through the stages, and keep their keys and values."""
@@ -193,15 +205,7 @@ class Transformer(InContextModel):
         if cache.n_classes is not None:
             logits_BQK = LOGIT_GAIN * outputs_BKQF[..., 0].mT
             return ClassPrediction(pad(logits_BQK, (1, 0)) if cache.n_classes == 2 else logits_BQK)
-        logits_BQM, offsets_BQM, log_stds_BQM = outputs_BKQF[:, 0, :, 1:].chunk(3, -1)
-        log_stds_BQM = log_stds_BQM + log_stds_BQM.new_tensor(LOG_STDS)
-        return Mixture(
-            log_weights_BQM=logits_BQM.log_softmax(-1),
-            means_BQM=outputs_BKQF[:, 0, :, :1] + OFFSET_GAIN * offsets_BQM,
-            stds_BQM=log_stds_BQM.clamp(max=MAX_LOG_STD).exp() + MIN_STD,
-            loc_B1=cache.y_scaler.loc_B1P[:, 0],
-            scale_B1=cache.y_scaler.scale_B1P[:, 0],
-        )
+        return mixture(outputs_BKQF[:, 0], cache.y_scaler)
 
     def embed(self, cache: Cache, x_BQP: Tensor) -> Tensor:
         """Return the row tokens that the head reads, as [B, Q, K x W]."""
@@ -209,20 +213,22 @@ class Transformer(InContextModel):
 
     def context_weights(self, cache: Cache, x_BQP: Tensor) -> Tensor:
         """Return the ICL attention, averaged over blocks, outputs and heads, as [B, Q, C]."""
-        blocks = zip(self.icl, self._queries(cache, x_BQP), cache.rows, strict=False)
-        each__HQC = (block.attention(rows, source, cache.mask_BC) for block, rows, source in blocks)
-        each_BQC = [part.view(len(x_BQP), -1, *part.shape[2:]).mean(1) for part in each__HQC]
-        return torch.stack(each_BQC).mean(0)
+        blocks = zip(self.icl, self._queries(cache, x_BQP)[:-1], cache.rows, strict=True)
+        each_BQC = (
+            block.attention(rows_B1QW, source, cache.mask_BC).mean(1)
+            for block, rows_BKQW, sources in blocks
+            for rows_B1QW, source in zip(rows_BKQW.split(1, 1), sources.split(1, 1), strict=True)
+        )
+        return sum(each_BQC, next(each_BQC)) / (len(self.icl) * cache.rows[0].shape[1])
 
     def _summarize_columns(
         self, cache: Cache, x_BCP: Tensor, labels_BKCF: Tensor, weight_BC: Tensor
     ) -> list[Tensor]:
         """Return each column layer's keys and values. Only inducing points see labelled cells."""
-        # How uncertain a mean is over the rows, and over the columns; and a constant.
-        size_BF = pad(
-            10 * weight_BC.norm(dim=1, keepdim=True), (0, 1), value=x_BCP.shape[2] ** -0.5
-        )
-        size_BF = pad(size_BF, (0, 1), value=1).to(labels_BKCF)
+        # The table's size as 10 / sqrt(effective rows), 1 / sqrt(columns) and a constant. Unlike
+        # counts, these level off on tables that are larger than any in pretraining.
+        size_BF = labels_BKCF.new_ones(len(x_BCP), 3)
+        size_BF[:, 0], size_BF[:, 1] = 10 * weight_BC.norm(dim=1), x_BCP.shape[2] ** -0.5
         step, sources = 1 + CHUNK_TOKENS // labels_BKCF.shape[:3].numel(), []
         inputs = x_BCP, cache.x_scaler(x_BCP), cache.nominal_BP
         for some_columns in zip(*(part.split(step, -1) for part in inputs), strict=True):
