@@ -61,7 +61,8 @@ def train(keys: dict[str, Any], steps: Collection[int] = ()) -> tuple[pd.DataFra
     if not (file := KEPT / f"{name}.pt").exists():
         trainer = Trainer(config, config, model=network, source=preset.source)
         n_weights = sum(weight.numel() for weight in trainer.optimizer.parameters)
-        scores, tasks, zero = [], heldout().batches, time.process_time()
+        scores: list[dict[str, Any]] = []
+        tasks, zero = heldout().batches, time.process_time()
 
         def score(progress: Progress) -> None:
             nonlocal zero
