@@ -5,9 +5,13 @@ defaults:
 
 model:
   width: 32
+prior:
+  group_size: 8
 train:
-  steps: 1000
+  steps: 1500
   shard_size: 8
+  objective: nll
+  validate_every: 500
   validation_tasks: 64
   monitor_tasks: 0
 
@@ -15,4 +19,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: plain,ridge
+      model: transformer,ridge
+      seed.run: 0,1,2

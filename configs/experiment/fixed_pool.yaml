@@ -1,25 +1,29 @@
 # @package _global_
-# With how many training tasks does a network stop memorising them and learn from its context?
-# Twelve rows say little about a sinusoid, so a network gains much by memorising the tasks.
+# With how many training tasks does a network stop recalling them and learn from its context?
+# A task is a random table from 16 levels to a class. Twelve rows show only some of the levels, and
+# the classes of the others can be recalled but not inferred.
 defaults:
-  - override /model: plain
+  - override /model: transformer
   - override /prior: linear_chain
-  - override /prior/function: sinusoid
-  - override /prior/target: regression
+  - override /prior/columns: nominal
+  - override /prior/link: observed
+  - override /prior/target: binary
 
 model:
-  width: 32
+  layers: [column, row, icl, icl]
 prior:
   features: [1, 1]
   context_rows: [12, 12]
+  query_rows: [16, 16]
   noise_scale: [0.1, 0.1]
-  function:
-    sinusoid:
-      frequency: [2, 4]
+  columns:
+    nominal: {weight: 1, share: [1, 1], levels: [16, 16]}
 train:
-  steps: 600
-  shard_size: 8
-  validate_every: 100
+  steps: 1000
+  batch_size: 16
+  shard_size: 16
+  objective: nll
+  validate_every: 250
   validation_tasks: 32
   monitor_tasks: 0
 
@@ -27,4 +31,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      train.task_pool: 4,16,128,null
+      train.task_pool: 16,64,256,null
+      seed.run: 0,1,2

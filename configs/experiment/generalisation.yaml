@@ -1,28 +1,18 @@
 # @package _global_
-# When do training, held-out and OOD loss diverge? One run has 8 tasks, the other ever new ones.
+# When do training, held-out and OOD loss diverge? The tasks are those of fixed_pool. The run
+# without a pool is the control: it is scored on the other run's 64 tasks as well.
 defaults:
-  - override /model: plain
-  - override /prior: linear_chain
-  - override /prior/function: sinusoid
-  - override /prior/target: [binary, regression]
+  - fixed_pool
+  - _self_
 
-model:
-  width: 32
-prior:
-  features: [1, 1]
-  context_rows: [12, 12]
-  noise_scale: [0.1, 0.1]
-  function:
-    sinusoid:
-      frequency: [2, 4]
 train:
-  steps: 800
-  validate_every: 80
-  validation_tasks: 64
-  monitor_tasks: 64
+  steps: 1500
+  validate_every: 100
+  validation_tasks: 128
+  monitor_tasks: 112
+  monitor_pool: 64
 
 hydra:
-  mode: MULTIRUN
   sweeper:
     params:
-      train.task_pool: 8,null
+      train.task_pool: 64,null

@@ -1,12 +1,24 @@
 # @package _global_
-# Both networks on the narrowest prior, which `mtp eval-ood run=sweep ood=axes` then shifts.
+# A narrow prior, which `mtp eval-ood run=sweep ood=axes` then shifts. The columns are independent
+# and the target reads them all, so each further feature is one more weight to estimate.
 defaults:
+  - override /model: transformer
   - override /prior: linear_chain
+  - override /prior/graph: independent
+  - override /prior/target: [binary, regression]
 
 model:
-  width: 32
+  layers: [column, row, icl, icl]
+prior:
+  features: [2, 8]
+  context_rows: [16, 64]
+  query_rows: [32, 32]
+  group_size: 8
 train:
-  steps: 600
+  steps: 2500
+  shard_size: 8
+  objective: nll
+  validate_every: 500
   validation_tasks: 64
   monitor_tasks: 0
 
@@ -14,4 +26,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: plain,ridge
+      seed.run: 0,1,2

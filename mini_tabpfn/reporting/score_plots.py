@@ -129,6 +129,6 @@ def add_transfer_plot(report: Report, losses: pd.DataFrame, trained: Collection[
     with report.plot("transfer", size=size) as (axes,):
         image = heat_map(axes, excess, losses.map("{:.3f}".format), top)
         axes.axhline(len(set(trained)) - 0.5, color="white", linewidth=4)
-        axes.set(title="Loss on each prior, in nats", ylabel="model")
+        axes.set(title="Loss on each prior, in nats", ylabel="training runs, then baselines")
         extend = "max" if (excess > top).any(axis=None) else "neither"
         axes.figure.colorbar(image, label="loss above the column's lowest", extend=extend)

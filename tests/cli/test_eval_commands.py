@@ -217,10 +217,11 @@ def test_a_mistake_gets_one_line(mtp, trained_run, words, cause):
 def test_the_docs_give_the_commands_of_the_experiments_script_which_renews_them(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts/experiments.py"))
     page = Path(shutil.copy(ROOT / "docs/experiments.md", tmp_path))
-    for name, experiment in script["EXPERIMENTS"].items():
-        assert f"mtp train experiment={name}\nmtp {experiment.command}\n" in page.read_text("utf-8")
+    for name, scorings in script["EXPERIMENTS"].items():
+        commands = [script["training_command"](name), *(each.command for each in scorings)]
+        assert "".join(f"mtp {command}\n" for command in commands) in page.read_text("utf-8")
 
-    settings = ["model=plain", "train.steps=1", "train.validation_tasks=4", "n_tasks=2"]
+    settings = ["model=transformer", "seed.run=0", "train.steps=1", "n_tasks=2"]
     script["run_experiment"]("bayes", settings, tmp_path / "runs", tmp_path)
     section = page.read_text("utf-8").split("<!-- bayes -->")[1]
     assert "| context_rows | trained | untrained | linear |" in section
