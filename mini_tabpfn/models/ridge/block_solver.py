@@ -23,6 +23,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from mini_tabpfn.models.ridge import gaussian_process as gp
+from mini_tabpfn.models.ridge.columns import SMOOTH
 from mini_tabpfn.models.ridge.kernel import TERMS, KernelInputs, cholesky
 from mini_tabpfn.models.ridge.likelihood import LikelihoodSums, likelihood_sums
 from mini_tabpfn.models.ridge.partition import EXACT_ROWS, Partition, join
@@ -35,10 +36,11 @@ LANDMARKS, LINEAR_FEATURES, SMALL_ROWS = 500, 1000, 6000
 # Layers before the last mostly serve to improve the kernel. On a large table, blocks and global
 # features of half the size do that as well, in a third of the time.
 DRAFT_DETAIL = 0.5
-LIKELIHOOD_GROUPS = 3  # of `EXACT_ROWS` rows; they are enough to say how the kernel should change
+LIKELIHOOD_GROUPS = 2  # of `EXACT_ROWS` rows; they are enough to say how the kernel should change
 LANDMARK_JITTER = 1e-3  # of their Gram matrix's diagonal, since landmarks may coincide
 WOODBURY_JITTER = 1e-5  # of the diagonal of S, to outweigh the rounding of its float32 sums
 MIN_DIAG = 1e-4  # the least share of diag(R^-1) that rounding may leave of diag(A^-1)
+MIN_LEVEL_SQ_NORM = 0.2  # in squared length scales; below it, rare levels hardly set rows apart
 MIN_SIGNAL_TO_NOISE = 0.01  # a feature whose whole effect is below this gains nothing by all rows
 
 
@@ -124,47 +126,59 @@ def solve_context(
     sums : LikelihoodSums or None
         The marginal likelihood's gradients, if `with_likelihood` is set.
     """
-
-    def solve_alone(rows: KernelInputs, y_BCK: Tensor, noise_BC1: Tensor) -> tuple:
-        solution = gp.solve_context(rows, y_BCK, noise_BC1)
+    n_context = y_BCK.shape[1]
+    if n_context <= EXACT_ROWS:
+        solution = gp.solve_context(context, y_BCK, noise_BC1)
         sums = likelihood_sums(solution) if with_likelihood else None
         return solution.posterior(with_variance), *solution.leave_one_out(with_variance), sums
 
-    n_context = y_BCK.shape[1]
-    if n_context <= EXACT_ROWS:
-        return solve_alone(context, y_BCK, noise_BC1)
-
-    metric_B1D = context.ard_weights_BRD[:, :TERMS].sum(1, keepdim=True)
-    block_detail, levels = 1.0 if with_variance else DRAFT_DETAIL, context.cells.levels
-    if levels is not None and levels.n_ids > LINEAR_FEATURES:
-        block_detail *= 2  # most of those levels are not global, so they link only within a block
-    block_detail = max(block_detail, min(1, SMALL_ROWS / n_context))
-    detail = max(block_detail, min(2, SMALL_ROWS / n_context))
-    partition = Partition.fit(context.cells, metric_B1D, block_detail)
+    detail = (1.0 if with_variance else DRAFT_DETAIL) * (2 if _has_local_levels(context) else 1)
+    partition = _partition(context, max(detail, min(1, SMALL_ROWS / n_context)))
+    detail = max(detail, min(2, SMALL_ROWS / n_context))
     blocks = partition.blocks
     features = GlobalFeatures.fit(context, variance_BD, noise_BC1, blocks, detail)
     solved, loo_pred_BCK = _solve_jointly(context, y_BCK, noise_BC1, features, blocks)
 
-    def solve_block(index: Tensor) -> tuple:
-        posterior, _, *others = solve_alone(
-            context.take(index), y_BCK[:, index], noise_BC1[:, index]
-        )
-        return posterior.cholesky_BCC, *others
+    def variance_of(index: Tensor) -> tuple[Tensor, Tensor]:
+        solution = gp.solve_context(context.take(index), y_BCK[:, index], noise_BC1[:, index])
+        return solution.cholesky_BCC, solution.leave_one_out(with_variance)[1]
 
-    sample = blocks if with_variance else _likelihood_rows(blocks)
-    choleskys, variances, sums = zip(*parallel_map(solve_block, sample), strict=True)
+    choleskys, posterior_var_BC1 = (None,) * len(blocks), torch.zeros_like(noise_BC1)
     if with_variance:
+        choleskys, variances = zip(*parallel_map(variance_of, blocks), strict=True)
         (posterior_var_BC1,) = join(zip(variances), blocks)
-    else:
-        choleskys, posterior_var_BC1 = (None,) * len(blocks), torch.zeros_like(noise_BC1)
     kept = [(*block, factor) for block, factor in zip(solved, choleskys, strict=True)]
-    total = LikelihoodSums._make(map(sum, zip(*sums, strict=True))) if with_likelihood else None
-    return (
-        BlockPosterior(context, partition, features, kept),
-        loo_pred_BCK,
-        posterior_var_BC1,
-        total,
-    )
+    sums = likelihood(context, y_BCK, noise_BC1, blocks) if with_likelihood else None
+    return BlockPosterior(context, partition, features, kept), loo_pred_BCK, posterior_var_BC1, sums
+
+
+def likelihood(
+    context: KernelInputs, y_BCK: Tensor, noise_BC1: Tensor, blocks: list[Tensor] | None = None
+) -> LikelihoodSums:
+    """Return the marginal likelihood's gradients, in a time that does not grow past a few blocks.
+
+    A large context gives those of some groups of neighbouring rows, each solved alone.
+    """
+    if y_BCK.shape[1] <= EXACT_ROWS:
+        return likelihood_sums(gp.solve_context(context, y_BCK, noise_BC1))
+
+    def of_group(index: Tensor) -> LikelihoodSums:
+        return likelihood(context.take(index), y_BCK[:, index], noise_BC1[:, index])
+
+    groups = _likelihood_rows(blocks or _partition(context, 1).blocks)
+    return LikelihoodSums._make(map(sum, zip(*parallel_map(of_group, groups), strict=True)))
+
+
+def _partition(context: KernelInputs, detail: float) -> Partition:
+    metric_B1D = context.ard_weights_BRD[:, :TERMS].sum(1, keepdim=True)
+    return Partition.fit(context.cells, metric_B1D, detail)
+
+
+def _has_local_levels(context: KernelInputs) -> bool:
+    """Say whether rare levels matter, and are too many to be global. Only a block links those."""
+    if (levels := context.cells.levels) is None or levels.n_ids <= LINEAR_FEATURES:
+        return False
+    return bool(levels.sq_norms(context.ard_weights_BRD)[:, SMOOTH].mean() > MIN_LEVEL_SQ_NORM)
 
 
 def _likelihood_rows(blocks: list[Tensor]) -> list[Tensor]:

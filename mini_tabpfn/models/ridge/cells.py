@@ -14,6 +14,7 @@ levels. `levels.py` deals with any further ones. Every feature is then centred.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -29,6 +30,7 @@ FEATURES = SCORES + 1 + BINS  # z-score, normal score, missing flag, bins
 LINEAR_RANGE, TAIL_SCALE = 3.0, 2  # past the range a z-score is squashed, so no outlier dominates
 MAX_Z_SCORE = 1e3  # a query may lie arbitrarily far out, and its z-score must fit a float32
 MAX_VALUE = 1e150  # its square still fits a float64
+ROWS_AT_ONCE = 8192  # where all rows at once would copy a large table's features
 MIN_VARIATION = 1e-4  # a feature that stays this close to its mean varies only by rounding
 
 
@@ -63,6 +65,13 @@ class Cells:
             return self.unmixed_BNPF.flatten(2)
         parts = [self.mixed_BZNP.permute(0, 2, 3, 1), self.unmixed_BNPF[..., SCORES:]]
         return torch.cat(parts, -1).flatten(2)
+
+    def chunks(self) -> Iterator["Cells"]:
+        """Yield the rows in order, some thousands at a time."""
+        if self.n_rows <= ROWS_AT_ONCE:
+            return iter([self])
+        index_N = torch.arange(self.n_rows, device=self.unmixed_BNPF.device)
+        return map(self.take, index_N.split(ROWS_AT_ONCE))
 
     def take(self, index_N: Tensor) -> "Cells":
         """Return some of the rows."""
@@ -103,11 +112,9 @@ class CellEncoder(NamedTuple):
         std_BP1 = ((x_BPC - mean_BP1).square().nansum(-1, keepdim=True) / count_BP1).sqrt()
         std_BP1 = torch.where(std_BP1 > 0, std_BP1, math.inf)
 
-        size_BPC = _level_sizes(sorted_BPC)
-        rank_BPC = size_BPC.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
-        # A one-hot for a level that occurs once, as every ID does, would link no two context rows.
-        n_common_BP1 = (size_BPC > 1).sum(-1, keepdim=True).clamp(max=BINS)
-        n_levels_BP1 = (size_BPC > 0).sum(-1, keepdim=True) * nominal_BP1
+        # A table of numbers has no use for level counts, which take much time and memory.
+        rank_BPC, n_common_BP1, n_levels_BP1 = _levels(sorted_BPC if nominal_BP.any() else min_BP1)
+        n_levels_BP1 = n_levels_BP1 * nominal_BP1
         unset = torch.empty(0, dtype=dtype, device=x_BCP.device)
         encoder = cls(
             *(sorted_BPC, count_BP1, mean_BP1, std_BP1, rank_BPC, n_common_BP1, nominal_BP1),
@@ -141,8 +148,8 @@ class CellEncoder(NamedTuple):
         like = self.loc_B1PF
         missing_BPN = x_BPN.isnan()
         x_BPN = torch.where(missing_BPN, self.mean_BP1, x_BPN)
-        below_BPN = torch.searchsorted(self.sorted_BPC, x_BPN)
-        up_to_BPN = torch.searchsorted(self.sorted_BPC, x_BPN, right=True)
+        below_BPN = torch.searchsorted(self.sorted_BPC, x_BPN, out_int32=True)
+        up_to_BPN = torch.searchsorted(self.sorted_BPC, x_BPN, out_int32=True, right=True)
 
         z_BPN = ((x_BPN - self.mean_BP1) / self.std_BP1).clamp(-MAX_Z_SCORE, MAX_Z_SCORE).to(like)
         inner_BPN = z_BPN.clamp(-LINEAR_RANGE, LINEAR_RANGE)
@@ -160,7 +167,8 @@ class CellEncoder(NamedTuple):
         levels = self.levels
         if self.nominal_BP1.any():
             nominal_BPN, seen_BPN = self.nominal_BP1 & ~missing_BPN, up_to_BPN > below_BPN
-            level_BPN = self.rank_BPC.gather(-1, below_BPN.clamp(max=self.rank_BPC.shape[-1] - 1))
+            first_BPN = below_BPN.clamp(max=self.rank_BPC.shape[-1] - 1).long()
+            level_BPN = self.rank_BPC.gather(-1, first_BPN)
             common_BPN = nominal_BPN & seen_BPN & (level_BPN < self.n_common_BP1)
             place_BNP1 = (FEATURES - BINS + level_BPN * common_BPN).mT[..., None]
             features_BNPF.scatter_add_(-1, place_BNP1, common_BPN.mT[..., None].to(like))
@@ -170,7 +178,8 @@ class CellEncoder(NamedTuple):
                 levels = levels._replace(ids_BGN=ids_BPN.take_along_dim(self.rare_columns_BG1, 1))
 
         scalars = [z_BPN * numeric_BPN, ndtri(rank_BPN) * numeric_BPN, missing_BPN.to(like)]
-        features_BNPF[..., : SCORES + 1] = torch.stack([scalar.mT for scalar in scalars], -1)
+        for place, scalar_BPN in enumerate(scalars):
+            features_BNPF[..., place] = scalar_BPN.mT
         return Cells(features_BNPF, levels), missing_BPN.mT.contiguous()[..., None]
 
 
@@ -182,10 +191,15 @@ def _by_column(x_BNP: Tensor) -> Tensor:
     return x_BNP.double().clamp(-MAX_VALUE, MAX_VALUE).mT.contiguous()
 
 
-def _level_sizes(sorted_BPC: Tensor) -> Tensor:
-    """Return how often each value occurs at its first place in the column, and 0 elsewhere."""
+def _levels(sorted_BPC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `CellEncoder.rank_BPC`, and each column's numbers of common levels and of levels."""
     first_BPC = torch.searchsorted(sorted_BPC, sorted_BPC)
-    return torch.zeros_like(first_BPC).scatter_add(-1, first_BPC, sorted_BPC.isfinite().long())
+    # How often each value occurs, at its first place in the column, and 0 elsewhere.
+    size_BPC = torch.zeros_like(first_BPC).scatter_add(-1, first_BPC, sorted_BPC.isfinite().long())
+    rank_BPC = size_BPC.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1)
+    # A one-hot for a level that occurs once, as every ID does, would link no two context rows.
+    n_common_BP1 = (size_BPC > 1).sum(-1, keepdim=True).clamp(max=BINS)
+    return rank_BPC, n_common_BP1, (size_BPC > 0).sum(-1, keepdim=True)
 
 
 def _rare_columns(n_levels_BP1: Tensor, like: Tensor) -> tuple[Tensor, RareLevels | None]:

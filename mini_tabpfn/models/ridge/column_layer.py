@@ -8,6 +8,7 @@ tokens which features matter, which gives the first ridge layer its ARD weights.
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from mini_tabpfn.models.config import ModelConfig
@@ -61,7 +62,8 @@ class ColumnLayer(Layer):
             columns.log_ard_weights_BPFR[..., LINEAR].flatten(1).exp()[:, None] / n_context
         )
         coefficients_BDK, level_coefficients_BGLK = weights_B1D.mT * sums_BDK, None
-        leverage_BC1 = cells_BCD.square() @ weights_B1D.mT
+        leverages = [part.features_BND.square() @ weights_B1D.mT for part in rows.cells.chunks()]
+        leverage_BC1 = torch.cat(leverages, 1)
         if levels is not None:
             level_coefficients_BGLK = levels.weights(weights_B1D).mT[..., None] * level_sums_BGLK
             leverage_BC1 = leverage_BC1 + levels.sq_norms(weights_B1D).mT

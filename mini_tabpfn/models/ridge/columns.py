@@ -79,12 +79,16 @@ class ColumnEmbedding(nn.Module):
         """Embed the moments of the context's features, and the size of the table."""
         cells_BCPF = cells.unmixed_BNPF
         n_context, n_columns = cells_BCPF.shape[1:3]
-        squares_BCPF = cells_BCPF.square()
-        variance_BPF = squares_BCPF.mean(1)
+
+        def moment(power: int) -> Tensor:
+            sums = [part.unmixed_BNPF.pow(power).sum(1) for part in cells.chunks()]
+            return torch.stack(sums).sum(0) / n_context
+
+        variance_BPF = moment(2)
         if (levels := cells.levels) is not None:
             shares_B1G = (levels.ids_BGN != NOT_RARE).to(cells_BCPF).mean(-1)[:, None]
             variance_BPF = variance_BPF + (shares_B1G @ levels.features_BGD).view_as(variance_BPF)
-        skew_BPF = squares_BCPF.mul_(cells_BCPF).mean(1) / (variance_BPF + VAR_EPS) ** 1.5
+        skew_BPF = moment(3) / (variance_BPF + VAR_EPS) ** 1.5
         is_nominal_BP = nominal_BP.to(cells_BCPF)
         feature_aux = [
             (variance_BPF * n_context + 1).log() / 2 - 1,  # how many rows the feature sets apart

@@ -34,7 +34,7 @@ class Posterior(NamedTuple):
     @classmethod
     def of(cls, context: KernelInputs, alpha_BCK: Tensor, cholesky_BCC: Tensor | None) -> Self:
         """Prepare a solved context for queries."""
-        projections_BDK = context.cells.features_BND.mT @ alpha_BCK
+        projections_BDK = (alpha_BCK.mT @ context.cells.features_BND).mT  # the faster order
         weights_BDK = context.inv_lengthscales_BRD[:, TERMS:].mT * projections_BDK
         if not alpha_BCK.requires_grad and alpha_BCK.norm(dim=1).max() > LARGE_ALPHA:
             context = context.to(torch.float64)

@@ -127,10 +127,12 @@ class RidgeNetwork(InContextModel):
         """Take the context rows through these layers."""
         cache, columns, rows = state
         targets, caches = cache.targets, list(cache.layer_caches)
-        for index in _with_progress(indices, rows.cells.n_rows):
-            layer = self.layers[index]
+        for step in _with_progress(range(len(indices)), rows.cells.n_rows):
+            layer = self.layers[index := indices[step]]
+            # Only the last pass of a repeated layer has to solve the whole context.
+            read = cast(RidgeLayer, layer).tune if index in indices[step + 1 :] else layer.encode
             with full_precision(targets.y_BCK) if layer.needs_full_precision else nullcontext():
-                layer_cache, columns, rows = layer.encode(columns, rows, targets)
+                layer_cache, columns, rows = read(columns, rows, targets)
             caches.append((index, layer_cache))
         rmse_B1K = targets.rms(targets.y_BCK - rows.estimate_BNK)
         return ContextState(cache._replace(layer_caches=caches, rmse_B1K=rmse_B1K), columns, rows)
@@ -226,11 +228,11 @@ def _search(context: Context, draft: ContextState) -> Formulas | None:
         )
 
 
-def _with_progress(layers: list[int], n_context: int) -> Iterable[int]:
+def _with_progress(steps: range, n_context: int) -> Iterable[int]:
     """Draw a bar on a terminal while an estimator waits for a large context."""
     is_waiting = torch.is_inference_mode_enabled() and n_context >= PROGRESS_ROWS
     if not (is_waiting and threading.current_thread() is threading.main_thread()):
-        return layers
+        return steps
     console = Console(stderr=True)
     what = f"Reading {n_context:,} rows"
-    return track(layers, what, console=console, transient=True, disable=not console.is_terminal)
+    return track(steps, what, console=console, transient=True, disable=not console.is_terminal)

@@ -27,7 +27,6 @@ START_NOISE = 1e-3  # small beside a sketch, whose variance is about 1
 # Equal rows may lie on both sides of a cut. Moving the cut by this share of the node's range keeps
 # rounding from deciding where such a query goes.
 CUT_MARGIN = 1e-5
-ROWS_AT_ONCE = 8192  # whose features are gathered for the sketch
 QUERIES_AT_ONCE = 512  # against one block; more would not fit the processor's cache
 
 
@@ -142,8 +141,7 @@ def _sketch(cells: Cells, ard_weights_B1D: Tensor) -> Tensor:
     """Return the weighted features times a random matrix, as [N, Y]."""
     weights_D = ard_weights_B1D[0, 0]
     projection_DY = weights_D.sqrt()[:, None] * _random_matrix(len(weights_D)).to(weights_D)
-    chunks = torch.arange(cells.n_rows, device=weights_D.device).split(ROWS_AT_ONCE)
-    return torch.cat([cells.take(index_N).features_BND[0] @ projection_DY for index_N in chunks])
+    return torch.cat([part.features_BND[0] @ projection_DY for part in cells.chunks()])
 
 
 @lru_cache(maxsize=8)

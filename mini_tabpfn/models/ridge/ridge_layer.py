@@ -63,6 +63,12 @@ class RidgeCache(NamedTuple):
     mix_BZPP: Tensor | None
 
 
+class TuningCache(NamedTuple):
+    """What is kept of a pass that only improved the kernel."""
+
+    mix_BZPP: Tensor | None
+
+
 class RidgeLayer(Layer):
     """Predicts the labels by a Gaussian process, and improves the kernel for the next such layer.
 
@@ -97,7 +103,7 @@ class RidgeLayer(Layer):
         posterior, loo_pred_BCK, posterior_var_BC1, sums = block_solver.solve_context(
             context,
             y_BCK,
-            label_noise_BC1 / targets.weight_BC1,
+            label_noise_BC1,
             columns.variance_BPF.flatten(1),
             with_variance=self.last,
             with_likelihood=not self.last,
@@ -120,8 +126,24 @@ class RidgeLayer(Layer):
         cache = RidgeCache(params, posterior, mean_var_B11, errors, mix_BZPP)
         return cache, columns, rows._replace(cells=rows.cells.mix(mix_BZPP))
 
-    def decode(self, cache: RidgeCache, rows: RowState, targets: Targets) -> RowState:
+    def tune(
+        self, columns: ColumnState, rows: RowState, targets: Targets
+    ) -> tuple[TuningCache, ColumnState, RowState]:
+        """Take only steps 1 and 3 of `encode`, which need no more than a sample of the rows."""
+        assert self.hyperparameter_update is not None
+        params, log_hyperparams_BS = self._kernel_params(columns, rows, targets)
+        context, noise_BC1 = self._kernel_inputs(params, rows, targets)
+        sums = block_solver.likelihood(context, *self._pseudo_labels(rows, targets, noise_BC1))
+        columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
+        columns, mix_BZPP = self.hyperparameter_update(
+            columns, sums, rows.cells, params.inv_lengthscales_BRD
+        )
+        return TuningCache(mix_BZPP), columns, rows._replace(cells=rows.cells.mix(mix_BZPP))
+
+    def decode(self, cache: RidgeCache | TuningCache, rows: RowState, targets: Targets) -> RowState:
         """Predict query rows from the solved context, and update them."""
+        if isinstance(cache, TuningCache):
+            return rows._replace(cells=rows.cells.mix(cache.mix_BZPP))
         query, noise_BQ1 = self._kernel_inputs(cache.params, rows, targets)
         layer_pred_BQK, posterior_var_BQ1 = block_solver.predict_queries(cache.posterior, query)
         aux_features = _var_features(posterior_var_BQ1, noise_BQ1, cache.mean_var_B11)
@@ -201,7 +223,7 @@ class RidgeLayer(Layer):
         """
         y_BCK = targets.y_BCK
         if self.pseudo_label_mlp is None:
-            return y_BCK, noise_BC1
+            return y_BCK, noise_BC1 / targets.weight_BC1
         residual_BCK = y_BCK - rows.estimate_BNK
         rmse_B1K = targets.rms(residual_BCK)
         std_residual_BCK = residual_BCK / rmse_B1K
@@ -210,7 +232,7 @@ class RidgeLayer(Layer):
         shift_BCK, log_factor_BCK = self.pseudo_label_mlp(torch.cat(inputs, -1)).unbind(-1)
         log_factor_BC1 = NOISE_GAIN * log_factor_BCK.mean(-1, keepdim=True)
         noise_BC1 = noise_BC1 * soft_clip(log_factor_BC1, MAX_LOG_NOISE).exp()
-        return y_BCK + shift_BCK * rmse_B1K, noise_BC1
+        return y_BCK + shift_BCK * rmse_B1K, noise_BC1 / targets.weight_BC1
 
 
 def _var_features(posterior_var_BN1: Tensor, noise_BN1: Tensor, mean_B11: Tensor) -> list[Tensor]:
