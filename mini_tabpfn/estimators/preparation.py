@@ -20,6 +20,7 @@ from mini_tabpfn.estimators.learner import Choices, Learner, tempered
 from mini_tabpfn.estimators.scoring import MIN_PROBABILITY
 from mini_tabpfn.estimators.views import MAX_COLUMNS
 from mini_tabpfn.models.interface import InContextModel
+from mini_tabpfn.models.threads import parallel_map
 
 MAX_CONTEXT_ROWS, MAX_CONTEXT_CELLS = 400_000, 20_000_000  # to stay within about 10 GB
 MIN_ROWS = 30  # fewer say too little about the target's shape, and leave none to hold out
@@ -111,7 +112,8 @@ def _for_numbers(network: InContextModel, rows: LabelledRows, seed: int) -> Choi
             errors += torch.cat([plain_BN, logged_BN]).square().numpy() @ held.weight_N
         return float(np.log(errors + 1e-300) @ SCALE_WEIGHTS)
 
-    return min(plain, logged, key=loss)
+    plain_loss, logged_loss = parallel_map(loss, [plain, logged])
+    return logged if logged_loss < plain_loss else plain
 
 
 def _temperature(network: InContextModel, rows: LabelledRows, choices: Choices, seed: int) -> float:
