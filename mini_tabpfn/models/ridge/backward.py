@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from mini_tabpfn.models.ridge.kernel import apply_inverse, matern_gram, quadratic_forms, solve
+from mini_tabpfn.models.ridge.products import matmul
 
 
 def _weighted_offsets(weights_NC: Tensor, a_NX: Tensor, b_CX: Tensor) -> Tensor:
     """Return, for each row i, the sum over rows j of weight_ij (b_j - a_i)."""
-    return (weights_NC @ b_CX).addcmul_(weights_NC.sum(-1, keepdim=True), a_NX, value=-1)
+    return matmul(weights_NC, b_CX).addcmul_(weights_NC.sum(-1, keepdim=True), a_NX, value=-1)
 
 
 class MaternGram(torch.autograd.Function):
@@ -84,7 +85,7 @@ class Solve(torch.autograd.Function):
             half_BCC.baddbmm_(d_inverse_BCC + d_inverse_BCC.mT, inverse_BCC, alpha=0.5)
         d_matrix_BCC.baddbmm_(inverse_BCC, half_BCC, alpha=-1)
         d_noise_BC1 = d_matrix_BCC.diagonal(dim1=1, dim2=2)[..., None]
-        return d_matrix_BCC, (d_matrix_BCC @ features_BCD).mul_(2), d_noise_BC1, d_y_BCK
+        return d_matrix_BCC, matmul(d_matrix_BCC, features_BCD).mul_(2), d_noise_BC1, d_y_BCK
 
 
 class QuadraticForms(torch.autograd.Function):
@@ -102,6 +103,6 @@ class QuadraticForms(torch.autograd.Function):
         """Use d_M = the sum over features of d_form x x', and d_x = 2 d_form M x."""
         cells_BCD, products_BTCD = ctx.saved_tensors
         d_forms_BT1D = grads[0][:, :, None]
-        d_matrices = (d_forms_BT1D * cells_BCD[:, None]).flatten(1, 2) @ cells_BCD.mT
+        d_matrices = matmul((d_forms_BT1D * cells_BCD[:, None]).flatten(1, 2), cells_BCD.mT)
         d_cells_BCD = (2 * d_forms_BT1D * products_BTCD).sum(1) if ctx.needs_input_grad[1] else None
         return d_matrices.view(*products_BTCD.shape[:3], -1), d_cells_BCD
