@@ -17,7 +17,7 @@ prior:
 seed:
   run: 4
 train:
-  steps: 2400
+  steps: 1500
   learning_rate: 1.0e-3
-  validate_every: 2400
+  validate_every: 1500
   validation_tasks: 64
