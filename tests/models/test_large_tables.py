@@ -180,7 +180,6 @@ def test_every_level_of_a_thousand_is_told_apart():
 
 
 def test_a_layer_repeats_at_random_in_training_and_by_size_afterwards(monkeypatch):
-    monkeypatch.setattr(network, "REPEAT_ROWS", 10)
     monkeypatch.setattr(network, "REPEAT_ROWS_PER_COLUMN", 5)
     model = network_of("ridge")
     model.config = replace(model.config, max_repeats=3)

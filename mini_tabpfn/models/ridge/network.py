@@ -37,9 +37,9 @@ from mini_tabpfn.models.ridge.ridge_layer import RidgeLayer
 from mini_tabpfn.models.ridge.rows import RowState
 from mini_tabpfn.models.ridge.targets import Targets
 
-# A table of this size takes a second pass, and each doubling one more. On fewer rows the passes fit
-# the kernel to noise.
-REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN = 1400, 40
+# A table with this many rows for each column takes a second pass, and each doubling one more. On
+# fewer rows the passes fit the kernel to noise.
+REPEAT_ROWS_PER_COLUMN = 40
 MAX_ERROR_RATIO = 0.985  # derived columns stay if they lower the draft's error at least this far
 PROGRESS_ROWS = 5000  # from here on, reading a context takes seconds
 
@@ -184,7 +184,7 @@ class RidgeNetwork(InContextModel):
             repeats = 1 + derive("repeats", n_context, n_columns) % most
             attends = limit is None or derive("attention", n_context, n_columns) % 4 > 0
         else:
-            doublings = math.log2(n_context / max(REPEAT_ROWS, REPEAT_ROWS_PER_COLUMN * n_columns))
+            doublings = math.log2(n_context / (REPEAT_ROWS_PER_COLUMN * n_columns))
             repeats = min(most, max(1, 2 + math.floor(doublings)))
             attends = limit is None or n_context <= limit or context.n_classes is None
         counts = [int(attends or kind != "attention") for kind in kinds]
