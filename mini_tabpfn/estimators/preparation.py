@@ -33,7 +33,8 @@ TRIAL_ROWS = 600  # enough to tell which of two scales suits the target
 # With this many columns, and few rows for each, the kernel has been fitted to the labels so closely
 # that the network's leave-one-out errors are too small.
 WIDE_COLUMNS, ROWS_PER_COLUMN = 100, 10
-TEMPERATURES = np.geomspace(0.7, 8, 50)
+# None is below 1: where a fold's fewer rows leave the network unsure, all rows may not.
+TEMPERATURES = np.geomspace(1, 8, 50)
 COVERAGE = 0.9  # of the interval that is calibrated
 MAX_PAIRS = 500  # of repeated rows: enough to measure how often they are copies
 

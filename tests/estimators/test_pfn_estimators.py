@@ -197,6 +197,16 @@ def test_intervals_hold_on_a_wide_table():
     assert 0.84 < np.mean((low < y[120:]) & (y[120:] < high)) < 0.97
 
 
+def test_folds_that_miss_the_signal_do_not_narrow_the_intervals():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(700, 500))
+    y = x[:, :5].sum(1) + rng.normal(0, 0.3, 700)
+    low, high = (
+        MiniTabPFNRegressor().fit(x[:100], y[:100]).predict_quantiles(x[100:], [0.05, 0.95]).T
+    )
+    assert np.mean((low < y[100:]) & (y[100:] < high)) > 0.78  # it is 0.70 if they do
+
+
 def test_float32_does_not_spoil_a_target_with_little_noise():
     x, y = make_friedman1(1000, noise=0.1, random_state=0)
     errors = MiniTabPFNRegressor().fit(x[:700], y[:700]).predict(x[700:]) - y[700:]
