@@ -162,13 +162,14 @@ def coded_table(rng, n_rows):
 def test_error_and_coverage_have_no_cliff_where_blocks_begin(blocks_of, table):
     blocks_of(200)
     (x, y), errors = table(np.random.default_rng(0), 1700), []
-    for n_rows in (400, 401, 1200):
+    for n_rows in (400, 401, 1200, 120):
         model = MiniTabPFNRegressor(n_estimators=1).fit(x[:n_rows], y[:n_rows])
         low, median, high = model.predict_quantiles(x[1200:], [0.05, 0.5, 0.95]).T
         errors.append(abs(median - y[1200:]).mean())
         assert 0.84 < np.mean((low < y[1200:]) & (y[1200:] < high)) < 0.96
     assert errors[1] < 1.12 * errors[0]
-    assert errors[2] < errors[0]
+    # 400 rows of the linear table come within 3% of its noise, so more can only tie with them.
+    assert errors[2] < min(1.02 * errors[0], 0.97 * errors[3])
 
 
 def test_every_level_of_a_thousand_is_told_apart():

@@ -20,7 +20,7 @@ NOISE_FLOOR = 1e-4
 FLOOR_ROWS = 600  # past it the floor grows, as A's largest eigenvalue and its rounding error do
 FLOOR_SQ_NORM = 30  # the floor doubles at this |point|^2: far-out rows have imprecise distances
 # A solution this large magnifies float32 rounding in a query's kernel, so predictions use float64.
-LARGE_ALPHA = 1500
+LARGE_ALPHA = 1000
 
 
 class Posterior(NamedTuple):
