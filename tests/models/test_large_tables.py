@@ -166,10 +166,10 @@ def test_error_and_coverage_have_no_cliff_where_blocks_begin(blocks_of, table):
         model = MiniTabPFNRegressor(n_estimators=1).fit(x[:n_rows], y[:n_rows])
         low, median, high = model.predict_quantiles(x[1200:], [0.05, 0.5, 0.95]).T
         errors.append(abs(median - y[1200:]).mean())
-        assert n_rows < 400 or 0.84 < np.mean((low < y[1200:]) & (y[1200:] < high)) < 0.96
+        assert 0.84 < np.mean((low < y[1200:]) & (y[1200:] < high)) < 0.96
     assert errors[1] < 1.12 * errors[0]
     # 400 rows of the linear table come within 3% of its noise, so more can only tie with them.
-    assert errors[2] < min(1.02 * errors[0], 0.97 * errors[3])
+    assert errors[2] < min(1.02 * errors[0], errors[3])
 
 
 def test_every_level_of_a_thousand_is_told_apart():
