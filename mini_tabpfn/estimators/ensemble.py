@@ -75,6 +75,7 @@ class Ensemble:
                 self.columns = strongest_columns(rows.x_NP, y_N, rows.nominal_P, rows.n_classes)
             x_NP, nominal_P = rows.x_NP[:, self.columns], rows.nominal_P[self.columns]
             self.views = [View.fit(x_NP, nominal_P, member, rng) for member in range(n_members)]
+            del x_NP  # a copy of the table, which reading the context has no room for
 
         self.caches: list[Any] = []
         while len(self.caches) < len(self.views) and _bytes_of(self.caches) < CACHE_BYTES:
@@ -152,8 +153,8 @@ class Ensemble:
 
     def _encode(self, view: View) -> Any:
         x_NP, y_N, weight_N, _, n_classes = self.rows
-        arrays = view(x_NP[:, self.columns]), y_N, view.nominal, weight_N
-        x_BCP, y_BC, nominal_BP, weight_BC = map(self._batch, arrays)
+        x_BCP = self._batch(view(x_NP[:, self.columns]))
+        y_BC, nominal_BP, weight_BC = map(self._batch, (y_N, view.nominal, weight_N))
         return self.network.encode(Context(x_BCP, y_BC, nominal_BP, n_classes, weight_BC))
 
     def _batch(self, values: np.ndarray) -> Tensor:

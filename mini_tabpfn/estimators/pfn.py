@@ -139,9 +139,8 @@ class _MiniTabPFN(TableEstimator):
     def _training_rows(self) -> LabelledRows:
         used, n_classes = self.schema_.used, len(self.classes_) if is_classifier(self) else None
         ones = np.ones(len(self.y_train_))
-        return LabelledRows(
-            self.x_train_[:, used], self.y_train_, ones, self.schema_.nominal[used], n_classes
-        )
+        x_NP = self.x_train_ if used.all() else self.x_train_[:, used]  # which would be a copy
+        return LabelledRows(x_NP, self.y_train_, ones, self.schema_.nominal[used], n_classes)
 
     def _read_context(self, network: InContextModel, rows: LabelledRows) -> None:
         self._learner = Learner(network, rows, self._choices, self.n_estimators_, self.seed_)

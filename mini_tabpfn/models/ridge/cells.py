@@ -51,7 +51,7 @@ class Cells:
         """The number of rows of each episode."""
         return self.unmixed_BNPF.shape[1]
 
-    @cached_property
+    @property
     def scores_BZNP(self) -> Tensor:
         """The z-scores and the normal scores."""
         if self.mixed_BZNP is not None:
