@@ -220,6 +220,7 @@ class RidgeLayer(Layer):
         A network compares each context row's label with its estimate, and may move the label and
         scale its noise. An outlier can get more noise, for example, as in robust regression.
         Expectation propagation fits non-Gaussian likelihoods likewise, with a formula in its place.
+        The noise is then divided by the row's weight.
         """
         y_BCK = targets.y_BCK
         if self.pseudo_label_mlp is None:
