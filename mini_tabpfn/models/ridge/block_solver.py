@@ -143,7 +143,8 @@ def solve_context(
         solution = gp.solve_context(context.take(index), y_BCK[:, index], noise_BC1[:, index])
         return solution.cholesky_BCC, solution.leave_one_out(with_variance)[1]
 
-    choleskys, posterior_var_BC1 = (None,) * len(blocks), torch.zeros_like(noise_BC1)
+    choleskys: Sequence[Tensor | None] = [None] * len(blocks)
+    posterior_var_BC1 = torch.zeros_like(noise_BC1)
     if with_variance:
         choleskys, variances = zip(*parallel_map(variance_of, blocks), strict=True)
         (posterior_var_BC1,) = join(zip(variances), blocks)
