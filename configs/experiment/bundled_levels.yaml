@@ -5,7 +5,7 @@ defaults:
   - bundled
 
 model:
-  max_repeats: 3  # a fourth pass gains little, and takes a sixth of a large table's time
+  max_repeats: 3  # a fourth pass gains little
   max_attention_rows: 10000
 prior:
   group_size: 4

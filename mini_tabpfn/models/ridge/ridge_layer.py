@@ -20,7 +20,7 @@ from mini_tabpfn.models.ridge.hyperparameter_update import HyperparameterUpdate
 from mini_tabpfn.models.ridge.influence import equivalent_kernel
 from mini_tabpfn.models.ridge.kernel import TERMS, KernelInputs
 from mini_tabpfn.models.ridge.layer import Layer
-from mini_tabpfn.models.ridge.likelihood import HYPERPARAMS
+from mini_tabpfn.models.ridge.likelihood import HYPERPARAMS, LikelihoodSums
 from mini_tabpfn.models.ridge.rows import ErrorStats, RowState, RowUpdate
 from mini_tabpfn.models.ridge.targets import Targets
 
@@ -110,12 +110,7 @@ class RidgeLayer(Layer):
         )
 
         # 3. The gradient of the marginal likelihood improves the next layer's kernel.
-        mix_BZPP = None
-        if self.hyperparameter_update is not None:
-            columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
-            columns, mix_BZPP = self.hyperparameter_update(
-                columns, sums, rows.cells, params.inv_lengthscales_BRD
-            )
+        columns, mix_BZPP = self._improve_kernel(columns, rows, params, log_hyperparams_BS, sums)
 
         # 4. The posterior is kept for the queries. Leave-one-out predictions update the context.
         mean_var_B11 = targets.mean(posterior_var_BC1 + noise_BC1) + gp.NOISE_FLOOR
@@ -130,14 +125,10 @@ class RidgeLayer(Layer):
         self, columns: ColumnState, rows: RowState, targets: Targets
     ) -> tuple[TuningCache, ColumnState, RowState]:
         """Take only steps 1 and 3 of `encode`, which need no more than a sample of the rows."""
-        assert self.hyperparameter_update is not None
         params, log_hyperparams_BS = self._kernel_params(columns, rows, targets)
         context, noise_BC1 = self._kernel_inputs(params, rows, targets)
         sums = block_solver.likelihood(context, *self._pseudo_labels(rows, targets, noise_BC1))
-        columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
-        columns, mix_BZPP = self.hyperparameter_update(
-            columns, sums, rows.cells, params.inv_lengthscales_BRD
-        )
+        columns, mix_BZPP = self._improve_kernel(columns, rows, params, log_hyperparams_BS, sums)
         return TuningCache(mix_BZPP), columns, rows._replace(cells=rows.cells.mix(mix_BZPP))
 
     def decode(self, cache: RidgeCache | TuningCache, rows: RowState, targets: Targets) -> RowState:
@@ -189,6 +180,20 @@ class RidgeLayer(Layer):
         shared_B1A = torch.cat([matern_BT, noise_B1], -1)[:, None] - mean_B1A.log() / 2
         params = KernelParams(inv_lengthscales_BRD, point_scales_BT1X, slopes_B1A, shared_B1A)
         return params, torch.cat([log_scales_BT, log_variances_B4], -1)
+
+    def _improve_kernel(
+        self,
+        columns: ColumnState,
+        rows: RowState,
+        params: KernelParams,
+        log_hyperparams_BS: Tensor,
+        sums: LikelihoodSums | None,
+    ) -> tuple[ColumnState, Tensor | None]:
+        """Return the next pass's columns and mixing matrices. The last layer changes nothing."""
+        if self.hyperparameter_update is None:
+            return columns, None
+        columns = columns._replace(log_hyperparams_BS=log_hyperparams_BS)
+        return self.hyperparameter_update(columns, sums, rows.cells, params.inv_lengthscales_BRD)
 
     def _row_amplitudes(self, slopes_B1A: Tensor, rows: RowState, targets: Targets) -> Tensor:
         """Return a row's own part of its log amplitudes: head(tokens) + slope * log_label_var."""
